@@ -35,6 +35,7 @@ UNITS = itertools.count()
 LOADS = [
     ("/v1/allocate", 1, 1, "allocations"),
     ("/v1/allocate", 1, 32, "allocations"),
+    ("/ofrep/v1/evaluate/flags/checkout", 1, 1, "allocations"),
     ("/ofrep/v1/evaluate/flags/checkout", 1, 32, "allocations"),
     ("/v1/responses", 1, 1, "responses"),
     ("/v1/responses", 1, 32, "responses"),

@@ -15,7 +15,7 @@ _WAIT_MS = 10_000
 class LocalChannel:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._writes = Batcher(partial(write_locally, log, log.connect(patience_s=0)))
+        self._writes = Batcher(partial(_write_all, log, log.connect(patience_s=0)))
 
     async def follow(self, on_latest: OnLatest, on_trouble: OnTrouble) -> None:
         await follow(self._log, on_latest, _WAIT_MS)
@@ -27,7 +27,7 @@ class LocalChannel:
         pass
 
 
-async def write_locally(log: Log, connection: Connection, writes: Iterable[tuple[str, bytes]]) -> None:
+async def _write_all(log: Log, connection: Connection, writes: Iterable[tuple[str, bytes]]) -> None:
     """Each is a topic and a record. All are written, or none."""
     records: dict[Partition, list[Record]] = {}
     for topic, lines in writes:

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from ..client.link import FLUSH_S
 from ..client.memory import GuardedStore, Store
+from ..pipeline.logs.disk.log import DiskLog
 from ..pipeline.logs.kafka.cluster import Cluster
 from ..pipeline.logs.log import Log
 from ..pipeline.model.config import Config
@@ -40,6 +41,8 @@ async def serving(
             counting = pipeline.run() if pipeline else outbox.send(desk.write)
             for job in (_follow(api, pipeline), api.traffic.warm_up(), counting):
                 ending.callback(group.create_task(job).cancel)
+            if isinstance(log, DiskLog):
+                ending.callback(group.create_task(log.keep_draining()).cancel)
             ending.callback(outbox.close)
             ending.push_async_callback(asyncio.to_thread, outbox.wait, FLUSH_S)
             ending.push_async_callback(runner.cleanup)

@@ -15,7 +15,6 @@ from ..pipeline.logs.disk.log import DiskLog
 from ..pipeline.model.errors import LagwiseError
 from ..pipeline.model.registry import Registry
 from .batcher import Batcher
-from .channel import write_locally
 from .desk import Desk
 from .intake import KINDS, Intake, Judged, registry_shown_by, split_events, split_records, warm_up
 from .messages import Question, Receipt, decode, read_body, reply
@@ -27,7 +26,7 @@ _RECHECK_S = 1.0  # the least time between looks at the audit trail that refused
 class Traffic:
     """Events are durable before they are answered, but for the allocations that are decided here.
 
-    On Kafka those are buffered, to outlast its outages. In a local log they are written, and synced a moment later.
+    On Kafka those are buffered, to outlast its outages. On disk they are spooled, and synced a moment later.
     """
 
     def __init__(self, desk: Desk, allocator: Allocator) -> None:
@@ -35,7 +34,7 @@ class Traffic:
         self._desk, self._allocator = desk, allocator
         self._intake = Intake(Registry())
         self._judges = {topic: Batcher(partial(self._judge, topic)) for topic in KINDS}
-        self._allocations = Batcher(self._write_allocations)
+        self._disk, self._topic = desk.log if isinstance(desk.log, DiskLog) else None, desk.log.topic("allocations")
         self._warm = False
         self._checking, self._checked_at, self._checked_for = asyncio.Lock(), 0.0, -1
 
@@ -60,18 +59,14 @@ class Traffic:
             self.outbox.add("allocations", line)
         elif line:
             try:
-                await self._allocations.add([line])
+                if not (self._disk and self._disk.spool(self._topic, line)):
+                    await self._desk.write("allocations", line)
             except UnwrittenError:
                 if decision.reason != "returning":
                     self._allocator.forget(asked.experiment, asked.unit)
                 raise
             self.outbox.count_sent()
         return decision
-
-    async def _write_allocations(self, lines: list[bytes]) -> None:
-        log = self._desk.log
-        connection = log.connect_unsynced() if isinstance(log, DiskLog) else log.connect()
-        await write_locally(log, connection, [("allocations", record) for record in split_records(b"".join(lines))])
 
     async def _answer(self, request: web.Request) -> web.Response:
         try:

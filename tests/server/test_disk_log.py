@@ -1,4 +1,6 @@
 import asyncio
+import resource
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -7,7 +9,7 @@ import pytest
 from lagwise import LagwiseError
 from lagwise.pipeline.logs.disk import database
 from lagwise.pipeline.logs.disk.log import DiskLog
-from lagwise.pipeline.logs.log import Partition, Topic
+from lagwise.pipeline.logs.log import MAX_FRAGMENT_BYTES, Partition, Topic
 
 EVENTS = Partition("events", 0)
 
@@ -74,6 +76,54 @@ def test_old_records_go_but_not_before_a_restarted_server_could_read_them(tmp_pa
     assert [at(0), at(5000)] == [(0, 1), (0, 2)]
     monkeypatch.setattr(database, "SWEEP_EVERY_S", -1)
     assert at(5500) == (1, 3)
+
+
+def test_spooled_lines_come_before_a_later_write_in_records_that_any_log_takes(tmp_path):
+    line = b"x" * (MAX_FRAGMENT_BYTES // 2 - 1) + b"\n"
+
+    async def run(log):
+        await (connection := log.connect()).create({EVENTS.topic: Topic(1)})
+        assert all(log.spool(EVENTS.topic, line) for _ in range(3))
+        assert await connection.write({EVENTS: [(None, [b"later"])]}) == {EVENTS: 2}
+        assert await held(connection) == [(0, line * 2), (1, line), (2, b"later")]
+
+        draining = asyncio.create_task(log.keep_draining())
+        log.spool(EVENTS.topic, b"alone\n")
+        assert (await connection.fetch({EVENTS: 3}, 600_000, 100))[EVENTS].values() == ([(3, b"alone\n")], 4)
+        draining.cancel()
+
+    with DiskLog(tmp_path) as log:
+        asyncio.run(run(log))
+    assert not list(tmp_path.glob("spool*/*"))
+
+
+@pytest.mark.parametrize("tail", [b"", b"cut sho", b"\0\0\0rest of a line\n"])
+@pytest.mark.parametrize("taken", [False, True])
+def test_what_a_crash_left_in_the_spool_is_read_once(tmp_path, taken, tail):
+    data, crashed = tmp_path / "data", tmp_path / "crashed"
+    on_disk(data, Topic(1), held)
+    with DiskLog(data) as log:
+        assert [log.spool(EVENTS.topic, line) for line in (b"a\n", b"b\n")] == [True, True]
+        shutil.copytree(data, crashed)
+    if taken:  # the crash came between the commit and the file's removal
+        shutil.copy(data / "lagwise.db", crashed)
+    (file,) = crashed.glob("spool*/*")
+    file.write_bytes(file.read_bytes() + tail)
+    assert on_disk(crashed, Topic(1), held) == on_disk(data, Topic(1), held) == [(0, b"a\nb\n")]
+    assert not file.exists()
+
+
+def test_a_line_that_does_not_fit_on_the_disk_is_refused_and_spoils_no_other(tmp_path):
+    on_disk(tmp_path, Topic(1), held)
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with DiskLog(tmp_path) as log:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10, unlimited[1]))
+        try:
+            written = [log.spool(EVENTS.topic, line) for line in (b"first\n", b"second\n", b"third\n")]
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
+    assert written == [True, False, True]
+    assert on_disk(tmp_path, Topic(1), held) == [(0, b"first\n"), (1, b"third\n")]
 
 
 def test_a_directory_that_cannot_be_used_is_refused_with_the_reason(tmp_path):

@@ -1,4 +1,4 @@
-"""The disk log's tables. Each method that changes them is one transaction, by default synced before it returns."""
+"""The disk log's tables. Each method that changes them is one transaction, synced before it returns."""
 
 import os
 import sqlite3
@@ -12,6 +12,7 @@ from ...model.clock import wall_clock_ms
 from ...model.errors import LagwiseError
 from ..local import Rows
 from ..log import Partition, Topic
+from .spool import Spooled
 
 FORMAT = 1
 SWEEP_EVERY_S = 600.0  # the first waits as long, so that what a stopped server left unread is read, however old
@@ -19,6 +20,7 @@ SWEEP_EVERY_S = 600.0  # the first waits as long, so that what a stopped server 
 _SETTINGS = """
 PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA secure_delete = OFF;
 PRAGMA journal_size_limit = 67108864;
@@ -108,19 +110,18 @@ class Database:
     def fetch(self, offsets: Mapping[Partition, int], most_bytes: int) -> dict[Partition, Rows]:
         return {partition: self._fetch(partition, offset, most_bytes) for partition, offset in offsets.items()}
 
-    def append(self, rows: Sequence[Row], synced: bool = True) -> dict[Partition, int]:
-        """Gives the offset of each partition's first."""
+    def append(self, rows: Sequence[Row], spooled: Sequence[Spooled] = ()) -> dict[Partition, int]:
+        """Gives the offset of each partition's first row. What was spooled goes before them."""
         now_ms, first_offsets = wall_clock_ms(), dict[Partition, int]()
         if time.monotonic() - self._swept_at > SWEEP_EVERY_S:
             self._swept_at = time.monotonic()
             self._sweep(now_ms)
-        with self._transaction(synced) as changed:
+        with self._transaction() as changed:
+            for row in self._not_yet_held(spooled):
+                self._insert(row, now_ms, changed)
             for partition, key, value in rows:
-                id, start, end, size = changed.get(partition) or self._extents[partition]
                 key = key if self._topics[partition.topic].compacted else None  # it replaces its key's last record
-                self._sql.execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", (id, end, now_ms, key, value))
-                changed[partition] = _Extent(id, start, end + 1, size + len(value))
-                first_offsets.setdefault(partition, end)
+                first_offsets.setdefault(partition, self._insert(Row(partition, key, value), now_ms, changed))
             for partition, extent in changed.items():
                 most_bytes = self._topics[partition.topic].retention_bytes
                 if most_bytes and extent.size > most_bytes:
@@ -130,6 +131,21 @@ class Database:
     def delete_before(self, partition: Partition, offset: int) -> None:
         with self._transaction() as changed:
             changed[partition] = self._trimmed(self._extents[partition], offset)
+
+    def _not_yet_held(self, spooled: Sequence[Spooled]) -> Iterator[Row]:
+        """A crash may leave a file whose lines were taken, so its record keeps its key."""
+        held = "SELECT 1 FROM records WHERE partition = ? AND key = ?"
+        for one in spooled:
+            extent = self._extents.get(partition := Partition(one.topic, 0))
+            if extent and not self._sql.execute(held, (extent.id, one.key)).fetchall() and (lines := one.read()):
+                yield Row(partition, one.key, lines)
+
+    def _insert(self, row: Row, now_ms: int, changed: dict[Partition, _Extent]) -> int:
+        """Gives its offset."""
+        id, start, end, size = changed.get(row.partition) or self._extents[row.partition]
+        self._sql.execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", (id, end, now_ms, row.key, row.value))
+        changed[row.partition] = _Extent(id, start, end + 1, size + len(row.value))
+        return end
 
     def _fetch(self, partition: Partition, offset: int, most_bytes: int) -> Rows:
         start, end = self.bounds(partition)
@@ -169,10 +185,9 @@ class Database:
         return extent._replace(start=min(max(extent.start, offset), extent.end), size=extent.size - int(freed))
 
     @contextmanager
-    def _transaction(self, synced: bool = True) -> Iterator[dict[Partition, _Extent]]:
+    def _transaction(self) -> Iterator[dict[Partition, _Extent]]:
         """The extents that are put in the dict are saved with the rest, and are seen only once it commits."""
         changed: dict[Partition, _Extent] = {}
-        self._sql.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
         with self._sql:
             self._sql.execute("BEGIN IMMEDIATE")
             yield changed

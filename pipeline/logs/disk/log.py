@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from math import inf
@@ -17,10 +17,13 @@ from ...model.errors import LagwiseError
 from ..local import LocalConnection, LocalLog, Rows
 from ..log import Partition, Record, Topic
 from .database import Database, Row
+from .spool import Spool
 
 FILE_NAME = "lagwise.db"
 _TRANSACTION_BYTES = 4 << 20  # so that a large checkpoint does not hold up an event's acknowledgement
 _RETRY_S = 1.0
+_SPOOL_NAME = "spool-v1"
+_SPOOLED_S = 0.05  # how long lines gather there, unless another write comes sooner
 
 Result = TypeVar("Result")
 _log = logging.getLogger("lagwise")
@@ -40,6 +43,7 @@ class DiskLog(LocalLog):
         self.directory, self._read_only = directory, read_only
         self.trouble: str | None = None  # why the last write failed
         self._waiting: dict[asyncio.Event, Mapping[Partition, int]] = {}
+        self._spooled = asyncio.Event()
 
     def __enter__(self) -> Self:
         with ExitStack() as held:
@@ -47,6 +51,7 @@ class DiskLog(LocalLog):
                 if not self._read_only:
                     self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
                     held.enter_context(FileLock(self.directory / "lagwise.lock", blocking=False))
+                    self._spool = Spool(self.directory / _SPOOL_NAME)
                 self.database = Database(self.directory / FILE_NAME, self._read_only)
             except Timeout:
                 raise LagwiseError(f"another lagwise is using {self.directory}; stop it first") from None
@@ -55,6 +60,9 @@ class DiskLog(LocalLog):
                     f"cannot {'read' if self._read_only else 'keep'} data in {self.directory}: {error}"
                 ) from None
             held.callback(self.database.close)
+            if not self._read_only:
+                self._try_to_drain()
+                held.callback(self._try_to_drain)
             self._thread = held.enter_context(ThreadPoolExecutor(1, "disk"))
             self._held = held.pop_all()
         return self
@@ -66,9 +74,27 @@ class DiskLog(LocalLog):
         """With any patience, a full disk is reported at once: it is not mended within seconds."""
         return DiskConnection(self, retries=patience_s is None)
 
-    def connect_unsynced(self) -> "DiskConnection":
-        """Its writes outlast this process at once, but a power cut only once any other write has followed."""
-        return DiskConnection(self, retries=False, synced=False)
+    def spool(self, topic: str, line: bytes) -> bool:
+        """Writes a line for a topic's first partition, without waiting. If the disk is in trouble, it says False.
+
+        The line outlasts this process at once. It is read, and synced, with the next write or by `keep_draining`.
+        """
+        self._spooled.set()
+        return not self.trouble and self._spool.add(topic, line)
+
+    async def keep_draining(self) -> None:
+        connection = self.connect()
+        while await self._spooled.wait():
+            await asyncio.sleep(_SPOOLED_S)
+            self._spooled.clear()
+            if self._spool:
+                await connection.change(self.append, ())
+
+    def append(self, rows: Sequence[Row]) -> dict[Partition, int]:
+        """The spool goes first, so the database never holds an event or a change without the lines from before it."""
+        first_offsets = self.database.append(rows, spooled := self._spool.seal())
+        self._spool.discard(spooled)
+        return first_offsets
 
     async def call(self, step: Callable[..., Result], *arguments: Any) -> Result:
         """Runs a method of the database, on the one thread that may."""
@@ -76,7 +102,7 @@ class DiskLog(LocalLog):
         doing.add_done_callback(self._wake)
         try:
             return await asyncio.shield(doing)  # a cancelled write may still land, and its readers must hear of it
-        except sqlite3.OperationalError as error:
+        except (sqlite3.OperationalError, OSError) as error:
             raise DiskError(f"the disk of {self.directory} is full or failing ({error})") from None
         except sqlite3.DatabaseError as error:
             raise LagwiseError(f"{self.directory / FILE_NAME} is damaged ({error}); restore a backup") from None
@@ -91,6 +117,11 @@ class DiskLog(LocalLog):
         finally:
             del self._waiting[written]
 
+    def _try_to_drain(self) -> None:
+        with suppress(sqlite3.Error, OSError):  # the next write tries again, and reports it
+            if self._spool:
+                self.append(())
+
     def _wake(self, _: object) -> None:
         for written, offsets in self._waiting.items():
             if self.database.has_news(offsets):
@@ -98,12 +129,12 @@ class DiskLog(LocalLog):
 
 
 class DiskConnection(LocalConnection):
-    def __init__(self, log: DiskLog, retries: bool, synced: bool = True) -> None:
-        self._log, self._database, self._retries, self._synced = log, log.database, retries, synced
+    def __init__(self, log: DiskLog, retries: bool) -> None:
+        self._log, self._database, self._retries = log, log.database, retries
         self.ids, self.answered_at = log.database.ids, time.monotonic()
 
     async def create(self, topics: Mapping[str, Topic]) -> None:
-        await self._change(self._database.create, topics)
+        await self.change(self._database.create, topics)
 
     async def partitions(self, topics: Iterable[str]) -> dict[str, int]:
         return {name: self._database.partitions(name) for name in topics}
@@ -125,13 +156,13 @@ class DiskConnection(LocalConnection):
         first_offsets: dict[Partition, int] = {}
         # A write that may be refused must be refused whole.
         for rows in _transactions(records, _TRANSACTION_BYTES if self._retries else inf):
-            first_offsets = await self._change(self._database.append, rows, self._synced) | first_offsets
+            first_offsets = await self.change(self._log.append, rows) | first_offsets
         return first_offsets
 
     async def delete_before(self, partition: Partition, offset: int) -> None:
-        await self._change(self._database.delete_before, partition, offset)
+        await self.change(self._database.delete_before, partition, offset)
 
-    async def _change(self, step: Callable[..., Result], *arguments: Any) -> Result:
+    async def change(self, step: Callable[..., Result], *arguments: Any) -> Result:
         while True:
             try:
                 result = await self._log.call(step, *arguments)
