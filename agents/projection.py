@@ -9,9 +9,9 @@ from functools import lru_cache, partial
 
 import numpy as np
 from msgspec import Struct
-from scipy import special
 
 from .arrays import TINY, Floats, over_arms
+from .special import erfc, gamma_beyond, gamma_tail
 
 # Real delays follow no smooth curve. So however many responses an arm has, they count as at most so many for choosing
 # one, and where lags have been seen the chosen curve counts as only so many beside them.
@@ -28,11 +28,11 @@ Shape = Callable[[Floats], Floats]  # the distribution function of a delay, coun
 
 
 def _lognormal(sigma: float, delay: Floats) -> Floats:
-    return np.asarray(special.ndtr(np.log(delay) / sigma))
+    return erfc(np.log(delay) / (-sigma * np.sqrt(2))) / 2
 
 
 def _gamma(shape: float, delay: Floats) -> Floats:
-    return np.asarray(special.gammainc(shape, delay * special.gammaincinv(shape, 0.5)))
+    return 1 - gamma_tail(shape, delay * gamma_beyond(shape, 0.5))
 
 
 def _half_at_once(delay: Floats) -> Floats:
@@ -130,12 +130,12 @@ def _weigh(log_likelihood: Floats, prior: Floats) -> tuple[Floats, Floats]:
     others = shapes / given_shape  # what the other arms say of the shared shape
     apart = alone * ((1 - _ODD_SHAPE) * others / shape_prior + _ODD_SHAPE * others.sum(-1, keepdims=True))[..., None]
 
-    alike = special.expit(log_together - log_apart + special.logit(_ALL_ALIKE))
+    alike = np.exp(-np.logaddexp(0, log_apart - log_together + np.log(1 / _ALL_ALIKE - 1)))
     return alike * together + (1 - alike) * apart.reshape(log_likelihood.shape), alike[..., 0]
 
 
 def _normalised(log_weights: Floats) -> tuple[Floats, Floats]:
-    """Along the last axis; and the log of their sum. scipy's `logsumexp` would take most of an update's time."""
+    """Along the last axis; and the log of their sum."""
     largest = log_weights.max(-1, keepdims=True)
     weights = np.exp(log_weights - largest)
     total = weights.sum(-1, keepdims=True)
@@ -151,7 +151,8 @@ def _onward(
     first, width = bounds[:starts, None, None], np.diff(bounds)[:starts, None, None]
     left = censor_windows - first - (width - 1) / 2
     delay = np.maximum(np.minimum(bounds[:, None] - first - width * _MOMENTS, left), TINY)
-    by_then = np.concatenate([shape(delay[..., None] / scales).mean(2) for shape in shapes], -1)
+    delays, which = np.unique(delay, return_inverse=True)
+    by_then = np.concatenate([shape(delays[:, None] / scales)[which].mean(2) for shape in shapes], -1)
     shares = np.maximum(np.diff(by_then, axis=1), 0) + _STRAYS * np.diff(bounds)[:, None] / bounds[-1]
     caught = shares[0].sum(0)
     prior = caught.reshape(len(shapes), medians) ** _CAUGHT_POWER

@@ -5,9 +5,9 @@ the likest old rows are merged. A merge leaves the pairs' sums alone, so it blur
 """
 
 import numpy as np
-from scipy.special import chdtri
 
 from ..arrays import TINY, Flags, Floats, Ints, padded, with_arms
+from ..special import gamma_beyond
 from ..state import State
 from .comparison import MOMENTS, RESPONDED, SECOND, SUMS, THIRD, over_tiers, pair_sums
 
@@ -235,4 +235,5 @@ def _shifts(units: Floats, chance: float) -> tuple[Floats, Flags]:
     everyone = units.sum(-1, keepdims=True) + TINY
     step, both = np.diff(units / everyone, axis=0), units[1:] + units[:-1]
     chi_squared = (step**2 * everyone[1:] * everyone[:-1] / (both + TINY)).sum(-1)
-    return step, (chi_squared > chdtri(units.shape[-1] - 1, chance)) & (np.abs(step).sum(-1) > 2 * _LEAST_SHIFT)
+    by_chance = 2 * gamma_beyond((units.shape[-1] - 1) / 2, chance)
+    return step, (chi_squared > by_chance) & (np.abs(step).sum(-1) > 2 * _LEAST_SHIFT)

@@ -1,9 +1,8 @@
 """Whether arms got the traffic that they were meant to."""
 
-from math import exp
+from math import exp, lgamma, log
 
 import numpy as np
-from scipy.special import gammaln
 
 from ..arrays import TINY, Floats, Ints, over_arms, padded, with_arms
 from ..state import State
@@ -81,6 +80,7 @@ class SampleRatio(State):
             return None
         shares = np.maximum(self.expected / units, 1e-12)
         by_arm = (
-            gammaln(_CONCENTRATION * shares + observed) - gammaln(_CONCENTRATION * shares) - observed * np.log(shares)
+            lgamma(_CONCENTRATION * share + count) - lgamma(_CONCENTRATION * share) - count * log(share)
+            for share, count in zip(shares.tolist(), observed.tolist(), strict=True)
         )
-        return exp(-max(gammaln(_CONCENTRATION) - gammaln(_CONCENTRATION + units) + by_arm.sum(), 0))
+        return exp(-max(lgamma(_CONCENTRATION) - lgamma(_CONCENTRATION + units) + sum(by_arm), 0))

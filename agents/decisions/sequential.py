@@ -8,9 +8,9 @@ from functools import cache
 from math import log
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from ..arrays import Floats
+from ..special import log_ndtr
 
 ERROR_RATE = 0.05
 SHOWN = log(2 / ERROR_RATE)  # the log factor that suffices: half of the errors may fall on each side

@@ -6,10 +6,10 @@ They count a pending response as a failure. Arrays are (*trials, arms), and equa
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from ..arrays import TINY, Floats, over_arms, with_arms
 from ..history import History
+from ..special import log_ndtr
 from ..state import State
 from .protocol import Estimate
 

@@ -1,9 +1,9 @@
 """Thompson sampling without sampling: each arm's chance of being the best, by quadrature."""
 
 import numpy as np
-from scipy.special import ndtr
 
 from ..arrays import TINY, Flags, Floats, over_arms
+from ..special import ndtr
 
 _SPAN = 4.75  # standard deviations
 _NODES = np.linspace(0, 1, 48)
