@@ -105,7 +105,7 @@ class Comparison(NamedTuple):
         information = (size + other(size)) ** 2 / (2 * (variance + other(variance)) + TINY) * (known & other(known))
         return cls(side, Side(*map(other, side)), information, signed | other(signed))
 
-    def with_more(self, units: float) -> Self:
+    def with_more(self, units: Floats | float) -> Self:
         """The same means, from so many times the units."""
         first, second = (Side(mean, below / units, above / units) for mean, below, above in (self.first, self.second))
         return self._replace(first=first, second=second, information=self.information * units)

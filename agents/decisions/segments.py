@@ -11,6 +11,7 @@ import numpy as np
 from ..arrays import TINY, Flags, Floats, Ints, padded, with_arms
 from ..state import State
 from .comparison import POWERS, SUMS, TERMS, TOTAL, WEIGHT, WEIGHT_SQUARED, Comparison, over_tiers, powers_of
+from .evidence import PairEvidence
 from .sequential import SHOWN, log_factor
 
 _COHORTS = 4  # in a censoring window
@@ -96,23 +97,25 @@ class SegmentEvidence(State):
             second.sums = _sum(second.sums, first.sums)
             del self.cohorts[min(self.cohorts)]
 
-    def uneven(self, field: Ints, unsteadiness: Floats) -> tuple[int, int, float, Floats] | None:
+    def uneven(self, field: Ints, whole: PairEvidence) -> tuple[int, int, float, Floats] | None:
         """The segment and arm whose mix, unlike the control's, moves a lift most; by how much; and both its shares.
 
         Open cohorts count too, so that this is known before there can be a verdict. A segment may follow the clock,
-        which the test's strata allow for, so what the split's `unsteadiness` in windows could explain is let pass.
+        which the test's strata allow for, so what the `whole` split's moves in windows could explain is let pass.
         """
         parts = [self.closed, *(cohort.sums for cohort in self.cohorts.values())]
         weight, squared = np.sum([part[WEIGHT : WEIGHT_SQUARED + 1, 0] for part in parts], 0)
-        whole = weight[:, field == 0].sum(1, keepdims=True) + TINY
-        share = weight / whole
-        gap = share[0] - share[1]
-        gap *= gap**2 > (_UNEVEN + np.sqrt(unsteadiness)) ** 2 * (squared.sum(0) / whole.prod(0) + 1e-9)
+        everyone = weight[:, field == 0].sum(1, keepdims=True) + TINY
+        share = weight / everyone
+        gap, variance = share[0] - share[1], squared.sum(0) / everyone.prod(0) + 1e-9
         gap[:, self.control] = 0
+        gap *= gap**2 > _UNEVEN**2 * variance
+        if gap.any():
+            gap *= gap**2 > (_UNEVEN + np.sqrt(whole.unsteadiness(self.control))) ** 2 * variance
         if not gap.any():
             return None
         fields, total = int(field.max()) + 1, np.sum([over_tiers(part)[TOTAL] for part in parts], (0, 1))
-        mean = total[field == 0].sum(0) / whole.sum(0)
+        mean = total[field == 0].sum(0) / everyone.sum(0)
         moved = gap * (total / (weight.sum(0) + TINY) - mean) / (np.abs(mean) + TINY)
         apart = regrouped(np.abs(share[0] - share[1]), field, fields) / 2
         by_field = np.abs(regrouped(moved, field, fields)) * (apart < _OWN_FIELD)

@@ -3,6 +3,8 @@
 Traffic that moves faster than responses can answer for it swings to and fro.
 """
 
+from math import ceil, log, sqrt
+
 import numpy as np
 
 from ..arrays import TINY, Floats, over_arms
@@ -15,6 +17,7 @@ INSTANT_STEP = 1.0  # how many times more where all but every response comes in 
 FITTED_ARMS = 15
 STRIDE = 0.25  # of the way to the target, besides the step
 FOOTHOLD = 1e-4  # the share from which an arm with no traffic sets out
+_FORGOTTEN = 1e-5  # of a difference in shares
 
 
 def natural_step(history: History, arms: int) -> Floats:
@@ -25,6 +28,12 @@ def natural_step(history: History, arms: int) -> Floats:
     step = (LEAST_STEP + STEP_BY_RESPONSES * np.sqrt(prompt)) * (1 + INSTANT_STEP * instant**4)
     scaled: Floats = step * np.sqrt(FITTED_ARMS / max(arms, 1))
     return scaled
+
+
+def updates_to_forget(arms: int) -> int:
+    """After how many natural steps it no longer shows where the shares set out: time to cross, and then to close in."""
+    step = LEAST_STEP * sqrt(FITTED_ARMS / max(arms, 1))
+    return ceil(1 / step + log(_FORGOTTEN) / log(1 - STRIDE - step))
 
 
 def paced(shares: Floats, target: Floats, step: Floats | float) -> Floats:

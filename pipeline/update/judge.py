@@ -26,7 +26,8 @@ from .tables import Tables, outcome_moments, tier, timely
 
 _LONGEST_WAIT_MS = 3650 * UNIT_MS["d"]
 _IDLE_WINDOWS = 16
-_NEARBY = (0.6, 1.5)  # times the units: further than chance takes a z while they grow by a thirtieth
+# Times the units: further than chance takes a z while they grow by a thirtieth.
+_NEARBY = np.array([0.6, 1.5])[:, None, None]
 
 
 class Findings(State):
@@ -152,9 +153,8 @@ class Judge(State):
         if self.conclusion.cause in ("guardrail_unsettled", "value_unsettled"):
             return True
         pairs = Comparison.of_pairs(self.evidence.pairs()[:, 0], experiment.measure != "conversion")
-        verdict, question = self.verdict, self._question(experiment)
-        nearby = (verdict.revised(pairs.with_more(units), question) for units in _NEARBY)
-        return any((other.best != verdict.best).any() or (other.tied != verdict.tied).any() for other in nearby)
+        nearby = self.verdict.revised(pairs.with_more(_NEARBY), self._question(experiment))
+        return bool((nearby.best != self.verdict.best).any() or (nearby.tied != self.verdict.tied).any())
 
     def _question(self, experiment: Experiment) -> Question:
         return Question(

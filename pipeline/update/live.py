@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...agents.policies.pacing import updates_to_forget
 from ..model.posterior import Decision, Dropped
 from ..model.registry import Entry
 from ..model.sums import Cells
@@ -149,7 +150,8 @@ class LiveExperiment:
         """Makes an update for each window with events and each stretch without.
 
         If `thinned`, only a spread of them is worked out, and those around a change of verdict, as advice remembers.
-        It yields at the last, or if they are `heard` at each, and says whether that is the last.
+        It yields at the last, or if they are `heard` at each, and says whether that is the last. Of the others,
+        only what can bear on the last is worked out.
         """
         state, experiment = self.state, self.entry.experiment
         until, recount = time_ms // experiment.window_ms, state.recounted is not None
@@ -165,12 +167,14 @@ class LiveExperiment:
         made = np.flatnonzero(spread | finer | every_window)
         cuts = {name: window.searchsorted(steps[made]).tolist() for name, window in windows.items()}
         learnt = recorded = dict.fromkeys(tables, 0)
-        update = state.update
+        update, heard = state.update, heard and not recount
+        weighed_from = 0 if heard else self._first_remembered(np.flatnonzero(spread))
         for at, step in enumerate(made.tolist()):
-            if not ((judged := spread[step] or (close_call and finer[step])) or every_window):
+            if not ((due := spread[step] or (close_call and finer[step])) or every_window):
                 continue
             cut, last = {name: own[at] for name, own in cuts.items()}, step == len(steps) - 1
             state.now = int(steps[step])
+            judged = due and (heard or last or step == 0 or self.as_of_ms >= (self.verdict_from_ms or 0))
             # Allocations cite the updates that were published before a recount, so it makes no new ones of the past.
             state.update = update + (last if recount else step + 1)
             state.recounted = None if last else state.recounted
@@ -180,13 +184,21 @@ class LiveExperiment:
                 if judged:
                     self._judge(new if recorded is learnt else _between(tables, recorded, cut), surroundings)
                     recorded = cut
-                if spread[step] and not (last or spread[step + 1]):
+                if judged and spread[step] and not (last or spread[step + 1]):
                     close_call = state.judge.is_close_call(experiment)
-                self._estimate()
+                if step >= weighed_from:
+                    self._estimate()
             learnt = cut
-            if last or (heard and judged and not recount):
+            if last or (heard and judged):
                 yield last
         state.closed.until(state.now, len(experiment.arms))
+
+    def _first_remembered(self, steps: Array) -> int:
+        """The first of these updates whose estimate and weights still show in those of the last."""
+        experiment = self.entry.experiment
+        if experiment.contextual or experiment.method in _EVERY_WINDOW or experiment.max_step is not None:
+            return 0
+        return int(steps[-updates_to_forget(len(experiment.arms)) :].min(initial=NEVER))
 
     def _estimate(self) -> None:
         state, entry, experiment = self.state, self.entry, self.entry.experiment

@@ -141,7 +141,7 @@ class Segments(State):
     def uneven(self, experiment: Experiment, whole: PairEvidence) -> tuple[str, int, float, Array] | None:
         """As `SegmentEvidence.uneven`, with the segment in words."""
         fields = self.keys >> _CODE_BITS
-        if not (found := self.evidence.uneven(fields, whole.unsteadiness(self.evidence.control))):
+        if not (found := self.evidence.uneven(fields, whole)):
             return None
         return f"{experiment.segments[fields[found[0]]]} “{self.names[found[0]]}”", *found[1:]
 

@@ -76,6 +76,31 @@ def test_each_window_is_one_update_and_so_is_an_empty_stretch():
     assert [arm.weight for arm in history[0].arms.values()] == pytest.approx([1 / 3] * 3)
 
 
+@pytest.mark.parametrize(
+    ("settings", "units"),
+    [({}, 0), ({"arms": list("abcdefghijkl")}, 0), ({"max_step": 0.004}, 0), ({"measure": "sum"}, 0), ({}, 9000)],
+)
+def test_a_backlog_ends_the_same_whether_or_not_its_updates_are_heard(settings, units):
+    """Arm b leads, but only for the first `units` if that is given, so that advice is given and withdrawn."""
+    experiment, rng = checkout(censor_after="20h", **settings), np.random.default_rng(0)
+    unit = np.arange(30_000)
+    arm, time = rng.choice(experiment.arms, len(unit)), START + unit * 12_000
+    buyer = unit[rng.random(len(unit)) < np.where(arm == "b", np.where(unit < (units or np.inf), 0.2, 0.04), 0.1)]
+    delay, value = rng.integers(15 * HOUR, size=len(buyer)), rng.integers(1, 50, len(buyer))
+    ends = []
+    for listener in (None, [].append):
+        engine = Engine([experiment], on_posterior=listener)
+        engine.add_allocations({"unit": unit, "arm": arm, "time": time})
+        engine.add_responses({"unit": buyer, "time": time[buyer] + delay, "value": value})
+        engine.advance(START + 101 * HOUR)
+        ends.append(engine.posterior("checkout"))
+    unheard, heard = ends
+    assert ("withdrawn" in heard.decision.reasons[0]) == bool(units)
+    assert (unheard.decision, unheard.checks, unheard.update) == (heard.decision, heard.checks, heard.update)
+    for ours, theirs in zip(unheard.arms.values(), heard.arms.values(), strict=True):
+        assert (ours.weight, ours.mean, ours.sd) == pytest.approx((theirs.weight, theirs.mean, theirs.sd), abs=1e-6)
+
+
 def test_a_stray_time_from_years_ago_costs_two_updates():
     engine = Engine([checkout(update_every="1s")])
     engine.add_allocations(
