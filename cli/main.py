@@ -8,7 +8,7 @@ from io import TextIOWrapper
 
 from ..pipeline.model.errors import LagwiseError
 from ..pipeline.native.compiling import LISTENERS
-from .first_run import on_compiling
+from .first_run import FirstRun
 
 COMMANDS = {
     "demo": "watch estimators learn a simulated world side by side, with no broker",
@@ -30,7 +30,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our matrices are small, and its spare threads only spin
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Latin-1 terminal, or a pipe on Windows, lacks some of our signs
-    LISTENERS.append(on_compiling)
+    LISTENERS.append(FirstRun(sys.argv[1:]).on_compiling)
     parser = argparse.ArgumentParser(
         prog="lagwise", description="Adaptive experiments that stay right when conversions come late."
     )

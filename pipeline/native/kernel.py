@@ -1,25 +1,20 @@
-"""How loops are compiled, and the few machine operations that numba lacks.
+"""How loops are marked for compiling, and the few machine operations that numba lacks.
 
 Bounds are checked only under NUMBA_BOUNDSCHECK=1, as one run of the tests does.
 """
 
-from collections.abc import Callable, Iterator
-from functools import cache
-from hashlib import sha256
-from itertools import chain
-from pathlib import Path
-from types import CodeType
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numpy as np
 from llvmlite import ir
 from numba import config, njit, types
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from .compiling import LISTENERS
+from .cache import Cache
+from .compiler import KernelCompiler, RoutineCompiler, hurrying
+from .compiling import KERNELS, LISTENERS
 
 Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -29,63 +24,42 @@ _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """numba's own first loads its whole compiler, which takes longer than replaying a small file."""
-        if (loaded := self._load_overload(signature, context)) is None:
-            for listener in LISTENERS:
-                listener()
-        return loaded
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """numba's own misses a change to another file, or to NUMBA_BOUNDSCHECK, and would run the old code."""
-        sources = sha256(b"".join([_source(__file__), *_ingredients(self._py_func, set())])).digest()
-        return *super()._index_key(signature, codegen), bool(config.BOUNDSCHECK), sources
-
-
-def _ingredients(function: Any, seen: set[object]) -> Iterator[bytes]:
-    """The source files and the constants that are compiled into a function."""
-    yield _source(function.__code__.co_filename)
-    for value in map(function.__globals__.get, _names(function.__code__)):
-        if called := getattr(value, "py_func", None) or getattr(value, "_defn", None):  # a routine, or an operation
-            if called not in seen:
-                seen.add(called)
-                yield from _ingredients(called, seen)
-        elif isinstance(value, np.ndarray):
-            yield value.tobytes()
-        elif isinstance(value, int | float | str | tuple | np.generic | np.dtype):
-            yield repr(value).encode()
-
-
-def _names(code: CodeType) -> list[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return [*code.co_names, *chain.from_iterable(map(_names, inner))]
-
-
-@cache
-def _source(path: str) -> bytes:
-    return sha256(Path(path).read_bytes()).digest()
-
-
 def kernel(function: _Function) -> _Function:
-    """A loop that Python calls. It is compiled on first use and then kept on disk."""
-    dispatcher: Any = _compiled(function)
-    dispatcher._cache = _Cache(function)
+    """A loop that only Python calls. It is compiled on first use and then kept on disk."""
+    dispatcher = njit(**_OPTIONS, pipeline_class=KernelCompiler)(function)
+    dispatcher._cache = cache = Cache(function)
+    load_or_compile, codegen = dispatcher.compile, dispatcher.targetctx.codegen()
+
+    def compile(signature: Any) -> Any:
+        if cache.holds(signature, codegen):
+            return load_or_compile(signature)
+        for listener in LISTENERS:
+            listener(function.__module__)
+        with hurrying():
+            dispatcher.targetctx.refresh()  # loads the compiler, which another process's turn leaves time for
+            with cache.turn():
+                return load_or_compile(signature)
+
+    def refuse(*_: object) -> None:
+        raise TypeError(f"{function.__name__} is a kernel, so no kernel can call it; share a routine with it")
+
+    dispatcher.compile, dispatcher.get_call_template = compile, refuse
+    KERNELS.append((function.__module__, lambda: cache.holds_any(codegen)))
     return cast(_Function, dispatcher)
 
 
 def routine(function: _Function) -> _Function:
     """A function that only kernels call."""
-    return _compiled(function, no_cpython_wrapper=True)
+    return _routine(function)
 
 
 def inline(function: _Function) -> _Function:
     """A routine on the hot path."""
-    return _compiled(function, no_cpython_wrapper=True, forceinline=True)
+    return _routine(function, forceinline=True)
 
 
-def _compiled(function: _Function, **options: bool) -> _Function:
-    dispatcher = njit(**_OPTIONS, **options)(function)
+def _routine(function: _Function, **options: bool) -> _Function:
+    dispatcher = njit(**_OPTIONS, **options, pipeline_class=RoutineCompiler, no_cpython_wrapper=True)(function)
     # Left alone, numba compiles a function again for each constant and each width of integer that a kernel passes it.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda arguments, keywords: resolve(list(map(_widest, arguments)), keywords)

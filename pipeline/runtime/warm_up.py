@@ -10,6 +10,7 @@ from ..decode.decoder import Decoder
 from ..decode.formats.json_lines import Records
 from ..decode.rules import Source
 from ..join.join import Join
+from ..join.journal import Journal
 from ..model.catalog import Catalog
 from ..model.config import Layout
 from ..model.events import KIND_NAMES, RECORDS, Events
@@ -36,14 +37,18 @@ def compile_kernels() -> None:
 
 
 def compile_join() -> None:
-    """One unit's events, the later ones first, take every way through it."""
-    join, windows = Join(catalog := _catalog()), Windows(catalog)
+    """One unit's events, the later ones first, take every way through it.
+
+    The windows come last: a first run that has this done aside meets them sooner, and compiles them meanwhile.
+    """
+    join, journal = Join(catalog := _catalog()), list[Journal]()
     for time_ms in (EARLIEST_MS + 1, EARLIEST_MS):
         allocations, responses = (np.zeros(1, RECORDS[kind]) for kind in ("allocations", "responses"))
         allocations["time"] = responses["time"] = time_ms
         responses["value"] = responses["id"] = responses["span_ms"] = responses["end_experiment"] = 1
         details = {"contexts": np.ones((1, 1)), "segments": np.ones((1, 1), np.uint32)}
-        windows.add(join.add(Events.of(allocations=allocations, responses=responses, **details), 0))  # type: ignore[arg-type]
+        journal += join.add(Events.of(allocations=allocations, responses=responses, **details), 0)  # type: ignore[arg-type]
+    Windows(catalog).add(journal)
     for time_ms in (EARLIEST_MS, 2 * EARLIEST_MS):
         join.forget(time_ms)
 
@@ -53,4 +58,5 @@ def _catalog() -> Catalog:
 
 
 if __name__ == "__main__":
+    gc.disable()
     compile_join()

@@ -2,6 +2,10 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+from lagwise.pipeline.native.kernel import kernel
+
 KERNELS = """
 import numpy as np
 from lagwise.pipeline.native.kernel import kernel, word_at
@@ -41,3 +45,28 @@ def test_a_cached_kernel_follows_its_sources_and_the_checking_of_bounds(tmp_path
     assert run(tmp_path, scale=2.5, shift=2, at=9) == "5.0"
     assert run(tmp_path, scale=2.5, shift=2, at=9, NUMBA_BOUNDSCHECK="1") == "outside"
     assert run(tmp_path, scale=2.5, shift=2, at=8, NUMBA_BOUNDSCHECK="1") == "5.0"
+
+
+def test_an_older_kernel_is_not_run_if_saving_the_newer_was_cut_short(tmp_path):
+    assert run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path)) == "1.0"
+    (older,) = tmp_path.rglob("*.nbc")
+    code = older.read_bytes()
+    assert run(tmp_path, scale=2.5, NUMBA_CACHE_DIR=str(tmp_path)) == "2.5"
+    for file in tmp_path.rglob("*.nbc"):
+        file.write_bytes(code)
+    assert run(tmp_path, scale=2.5, NUMBA_CACHE_DIR=str(tmp_path)) == "2.5"
+
+
+@kernel
+def inner():
+    return 1
+
+
+@kernel
+def outer():
+    return inner()
+
+
+def test_a_kernel_that_calls_a_kernel_is_told_to_share_a_routine():
+    with pytest.raises(TypeError, match="inner is a kernel"):
+        outer()
