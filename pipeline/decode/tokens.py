@@ -50,14 +50,14 @@ def skip_string(data: Array, at: int, stop: int) -> tuple[int, int]:
             return at, form
         if byte == BACKSLASH:
             form = ESCAPED
-        size = _character_size(data, at, stop)
+        size = character_size(data, at, stop)
         if size == 0:
             return at, ABSENT
         at += size
 
 
 @routine
-def _character_size(data: Array, at: int, stop: int) -> int:
+def character_size(data: Array, at: int, stop: int) -> int:
     """The bytes of one escape or one UTF-8 character, or 0 if it is neither."""
     first, second = peek(data, at, stop), peek(data, at + 1, stop)
     if first == BACKSLASH:

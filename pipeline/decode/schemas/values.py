@@ -1,0 +1,92 @@
+"""What both formats are read into: for each record, a chain of its values in the order in which they are written."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...model.limits import MAX_EVENT_BYTES, MAX_NESTING
+from ...native.kernel import Array, byte_at, inline
+from ..tokens import peek
+from .nodes import END, END_LIST, END_OBJECT, LIST, OBJECT, Node, Wanted
+
+# `number` is the value itself, a float's bits, where its bytes start, or the row of a message's first field.
+VALUE = np.dtype([("number", "i8"), ("end", "i4"), ("node", "i4"), ("kind", "i4"), ("next", "i4")])
+LAST = -1  # in place of the next
+
+MOST_VALUES = MAX_EVENT_BYTES  # in one record
+MOST_DEPTH = 3 * MAX_NESTING  # a level of a google.protobuf.Struct takes three messages
+_STEPS_A_BYTE = 100
+
+# In place of a record's position, why it cannot be read; and in place of a kernel's answer, that it lacks room.
+MISFIT, LEFT_OVER, NO_MESSAGE, BAD_VALUE, TOO_DEEP, TOO_MANY, TOO_LONG, NO_ROOM = range(-8, 0)
+
+
+class Room(NamedTuple):
+    values: Array
+    stack: Array  # (MOST_DEPTH, 3): what to go back to after each value that holds others
+
+
+class Format(NamedTuple):
+    """One schema, ready to be read by."""
+
+    root: Callable[[Wanted], Node]
+    # Takes (data, starts, ends, what a header says after the id, nodes, room, firsts). It sets each record's first
+    # value or its flaw, and says how many values it used.
+    read: Callable[[Array, Array, Array, Array, Array, Room, Array], int]
+
+
+@inline
+def most_steps(nodes: Array, size: int) -> int:
+    """Nulls and defaults take no bytes, so without a limit a tiny record could hold a billion."""
+    return len(nodes) + _STEPS_A_BYTE * (size + 1)
+
+
+@inline
+def put(values: Array, row: int, node: int, kind: int, following: int) -> None:
+    value = values[np.uint64(row)]
+    value["number"], value["end"], value["node"], value["kind"], value["next"] = 0, 0, node, kind, following
+
+
+@inline
+def closer(kind: int) -> int:
+    return END_OBJECT if kind == OBJECT else END_LIST if kind == LIST else END
+
+
+# Each of these gives where it ends, which is past `stop` if it does not fit, and what it read.
+
+
+@inline
+def varint(data: Array, at: int, stop: int) -> tuple[int, int]:
+    number = shift = 0
+    while shift < 64:
+        byte = peek(data, at, stop)
+        at, number, shift = at + 1, number | (byte & 0x7F) << shift, shift + 7
+        if byte < 0x80:
+            return at, number
+    return stop + 1, 0
+
+
+@inline
+def signed_varint(data: Array, at: int, stop: int) -> tuple[int, int]:
+    at, number = varint(data, at, stop)
+    return at, from_zigzag(number)
+
+
+@inline
+def little_endian(data: Array, at: int, stop: int, size: int) -> tuple[int, int]:
+    number = 0
+    for byte in range(size if at + size <= stop else 0):
+        number |= byte_at(data, at + byte) << 8 * byte
+    return at + size, number
+
+
+@inline
+def span(at: int, stop: int, size: int) -> tuple[int, int]:
+    """What it read is where it starts."""
+    return at + size if 0 <= size <= stop - at else stop + 1, at
+
+
+@inline
+def from_zigzag(number: int) -> int:
+    return (number >> 1 & 0x7FFF_FFFF_FFFF_FFFF) ^ -(number & 1)
