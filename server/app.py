@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry
 
 from ..client.allocator import Allocator
 from ..client.channel import UnwrittenError
@@ -13,6 +13,7 @@ from ..client.remote import Problem
 from ..pipeline.logs.disk.log import DiskError
 from ..pipeline.model.errors import LagwiseError
 from ..pipeline.model.posterior import Posterior
+from ..pipeline.runtime.exposition import generate_latest
 from ..pipeline.runtime.metrics import REGISTRY, Vitals, WorkerCollector
 from .access import admit
 from .console.routes import Console

@@ -1,17 +1,16 @@
 """Posteriors as Prometheus gauges. Labels come only from the settings, never from events, so segments have none."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from math import sqrt
 from typing import get_args, get_type_hints
 
 import msgspec
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 
 from ..model.posterior import ArmReport, Check, Decision, MetricArm, Posterior
 from ..model.registry import Change
-
-Sample = tuple[list[str], float | None]  # its labels' values, and its number if that is known
+from .exposition import Gauge
 
 _ACTIONS = get_args(get_type_hints(Decision)["action"])
 _STATUSES = get_args(get_type_hints(Check)["status"])
@@ -77,13 +76,13 @@ def posterior_gauges(posteriors: Sequence[Posterior], changes: Sequence[Change])
 
 def _state_gauges(posteriors: Sequence[Posterior], changes: Sequence[Change]) -> Iterator[Metric]:
     """The only ones that a stopped experiment keeps."""
-    yield gauge(
+    yield Gauge(
         "experiment_info",
         "Each experiment's state.",
         ["experiment", "estimator", "state", "winner", "no_verdict"],
         (([one.experiment, one.estimator, one.state, one.winner or "", one.no_verdict or ""], 1) for one in posteriors),
     )
-    yield gauge(
+    yield Gauge(
         "decision_info",
         "What is advised, for which arm and by which metric, and what has been shipped.",
         ["experiment", "action", "arm", "shipped", "metric", "measure"],
@@ -103,7 +102,7 @@ def _state_gauges(posteriors: Sequence[Posterior], changes: Sequence[Change]) ->
         ),
     )
     latest = ((one, changes[one.revision - 1]) for one in posteriors if 0 < one.revision <= len(changes))
-    yield gauge(
+    yield Gauge(
         "change_timestamp_seconds",
         "When the experiment's latest change in the audit trail was made.",
         ["experiment", "revision", "action"],
@@ -114,19 +113,19 @@ def _state_gauges(posteriors: Sequence[Posterior], changes: Sequence[Change]) ->
 def _decision_gauges(live: Sequence[Posterior]) -> Iterator[Metric]:
     """Each state has a series of its own, so that a change of state breaks none."""
     actions = (([one.experiment, action], action == one.decision.action) for one in live for action in _ACTIONS)
-    yield gauge("decision", "1 for the action that is advised.", ["experiment", "action"], actions)
+    yield Gauge("decision", "1 for the action that is advised.", ["experiment", "action"], actions)
     checks = (
         ([one.experiment, check.name, status], status == check.status)
         for one in live
         for check in one.checks
         for status in _STATUSES
     )
-    yield gauge("check", "1 for the status that a check on the data has.", ["experiment", "check", "status"], checks)
+    yield Gauge("check", "1 for the status that a check on the data has.", ["experiment", "check", "status"], checks)
 
 
 def _experiment_gauges(live: Sequence[Posterior]) -> Iterator[Metric]:
     for name, (meaning, read) in _BY_EXPERIMENT.items():
-        yield gauge(name, meaning, ["experiment"], (([one.experiment], read(one)) for one in live))
+        yield Gauge(name, meaning, ["experiment"], (([one.experiment], read(one)) for one in live))
     tallies = (
         ([one.experiment, kind, tally], count)
         for one in live
@@ -134,17 +133,17 @@ def _experiment_gauges(live: Sequence[Posterior]) -> Iterator[Metric]:
         for tally, count in own.items()
     )
     meaning = "Events by tally. One can fall, as when an unmatched response is joined."
-    yield gauge("events", meaning, ["experiment", "kind", "tally"], tallies)
+    yield Gauge("events", meaning, ["experiment", "kind", "tally"], tallies)
 
 
 def _arm_gauges(live: Sequence[Posterior]) -> Iterator[Metric]:
     arms = [([one.experiment, name], arm) for one in live for name, arm in one.arms.items()]
     for name, (meaning, read) in _BY_ARM.items():
-        yield gauge(name, meaning, ["experiment", "arm"], ((labels, read(arm)) for labels, arm in arms))
+        yield Gauge(name, meaning, ["experiment", "arm"], ((labels, read(arm)) for labels, arm in arms))
     yield from _lift_gauges("", ["experiment", "arm"], arms)
     delays = (([*labels, share], ms / 1000) for labels, arm in arms for share, ms in arm.delay_ms.items())
     meaning = "The delay within which a share of responses come."
-    yield gauge("delay_seconds", meaning, ["experiment", "arm", "share"], delays)
+    yield Gauge("delay_seconds", meaning, ["experiment", "arm", "share"], delays)
 
 
 def _metric_gauges(live: Sequence[Posterior]) -> Iterator[Metric]:
@@ -154,28 +153,28 @@ def _metric_gauges(live: Sequence[Posterior]) -> Iterator[Metric]:
     by_metric = ["experiment", "metric", "arm"]
     for prefix, names, own in (("metric_", by_metric, arms), ("value_", ["experiment", "arm"], values)):
         for name, (meaning, read) in _BY_METRIC.items():
-            yield gauge(prefix + name, meaning, names, ((labels, read(arm)) for labels, arm in own))
+            yield Gauge(prefix + name, meaning, names, ((labels, read(arm)) for labels, arm in own))
         yield from _lift_gauges(prefix, names, own)
     limits = (
         (labels, metric.guardrail if metric.better == "lower" else -metric.guardrail)
         for labels, metric in metrics
         if metric.guardrail is not None
     )
-    yield gauge("guardrail_lift", "The lift past which an arm breaks the guardrail.", by_metric[:2], limits)
+    yield Gauge("guardrail_lift", "The lift past which an arm breaks the guardrail.", by_metric[:2], limits)
     standings = (
         ([*labels, status], status == arm.guardrail)
         for labels, arm in arms
         for status in ("inside", "broken", "unknown")
         if arm.guardrail
     )
-    yield gauge("guardrail", "1 for where the arm is shown to stand.", [*by_metric, "status"], standings)
+    yield Gauge("guardrail", "1 for where the arm is shown to stand.", [*by_metric, "status"], standings)
 
 
 def _lift_gauges(
     prefix: str, names: list[str], arms: Sequence[tuple[list[str], ArmReport | MetricArm]]
 ) -> Iterator[Metric]:
     for name, (end, meaning) in _BY_LIFT.items():
-        yield gauge(
+        yield Gauge(
             prefix + name, meaning, names, ((labels, getattr(arm.lift, end)) for labels, arm in arms if arm.lift)
         )
 
@@ -183,9 +182,9 @@ def _lift_gauges(
 def _holdout_gauges(live: Sequence[Posterior]) -> Iterator[Metric]:
     known = [([one.experiment], one.holdout) for one in live if one.holdout and one.holdout.allocations]
     gains = ((labels, holdout.gain) for labels, holdout in known)
-    yield gauge("holdout_gain", "The response rate outside the holdout, less the holdout's.", ["experiment"], gains)
+    yield Gauge("holdout_gain", "The response rate outside the holdout, less the holdout's.", ["experiment"], gains)
     errors = ((labels, holdout.gain_sd) for labels, holdout in known)
-    yield gauge("holdout_gain_sd", "The standard error of that gain.", ["experiment"], errors)
+    yield Gauge("holdout_gain_sd", "The standard error of that gain.", ["experiment"], errors)
 
 
 def _model_gauges(live: Sequence[Posterior]) -> Iterator[Metric]:
@@ -196,17 +195,9 @@ def _model_gauges(live: Sequence[Posterior]) -> Iterator[Metric]:
         for feature, theta in enumerate(one.model["theta"])
     ]
     thetas = ((labels, theta) for labels, theta, _ in features)
-    yield gauge("model_coefficient", "The reward for one unit of a feature.", ["experiment", "feature"], thetas)
+    yield Gauge("model_coefficient", "The reward for one unit of a feature.", ["experiment", "feature"], thetas)
     bonuses = ((labels, bonus) for labels, _, bonus in features)
-    yield gauge("model_bonus", "The exploration bonus for one unit of a feature.", ["experiment", "feature"], bonuses)
-
-
-def gauge(name: str, meaning: str, labels: list[str], samples: Iterable[Sample]) -> Metric:
-    family = GaugeMetricFamily(f"lagwise_{name}", meaning, labels=labels)
-    for values, number in samples:
-        if number is not None:
-            family.add_metric(values, number)
-    return family
+    yield Gauge("model_bonus", "The exploration bonus for one unit of a feature.", ["experiment", "feature"], bonuses)
 
 
 def _seconds(time: str | None) -> float | None:

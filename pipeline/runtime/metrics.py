@@ -10,7 +10,8 @@ from prometheus_client.registry import Collector
 from ..logs.log import Partition
 from ..model.posterior import Posterior
 from ..model.registry import Change
-from .gauges import Sample, gauge, posterior_gauges
+from .exposition import Gauge, Sample
+from .gauges import posterior_gauges
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
@@ -38,12 +39,12 @@ class WorkerCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         vitals = self._vitals()
-        yield gauge("shards", "Shards that this worker owns.", [], [([], vitals.shards)])
-        yield gauge("units", "Units that this worker remembers.", [], [([], vitals.units)])
+        yield Gauge("shards", "Shards that this worker owns.", [], [([], vitals.shards)])
+        yield Gauge("units", "Units that this worker remembers.", [], [([], vitals.units)])
         lags = (([topic], lag) for topic, lag in vitals.lag.items())
-        yield gauge("lag_records", "Records that this worker has yet to read.", ["topic"], lags)
+        yield Gauge("lag_records", "Records that this worker has yet to read.", ["topic"], lags)
         slow = (([topic, str(number)], ms / 1000) for (topic, number), ms in vitals.slow_clocks.items())
-        yield gauge(
+        yield Gauge(
             "slow_clock_seconds", "How old a partition's events are as they come.", ["topic", "partition"], slow
         )
         if vitals.posteriors:
@@ -53,9 +54,9 @@ class WorkerCollector(Collector):
 
 def _pipeline_gauges(vitals: Vitals) -> Iterator[Metric]:
     watermark: Sample = [], vitals.watermark_ms / 1000 or None
-    yield gauge("watermark_timestamp_seconds", "The event time up to which windows may close.", [], [watermark])
+    yield Gauge("watermark_timestamp_seconds", "The event time up to which windows may close.", [], [watermark])
     dropped = (
         ([tally], max(getattr(one.dropped, tally) for one in vitals.posteriors))
         for tally in ("rejected", "ignored", "lost")
     )
-    yield gauge("dropped_events", "Events that belong to no experiment.", ["tally"], dropped)
+    yield Gauge("dropped_events", "Events that belong to no experiment.", ["tally"], dropped)

@@ -26,7 +26,8 @@ class Totals:
 
     @property
     def posteriors(self) -> list[Posterior]:
-        return [self._shown(self.updater.posterior(name)) for name in self._trail.at(self._state.revision).entries]
+        names = self._trail.at(self._state.revision).entries
+        return [self._shown(self.updater.posterior(name, shared=True)) for name in names]
 
     def snapshot(self) -> TotalsSnapshot:
         return replace(self._state, updater=self.updater.snapshot())

@@ -14,6 +14,8 @@ from .stage import WAIT_MS, Stage
 from .totals import Totals
 
 _REFRESH_S = 2.0
+_LOOK_S, _LONGEST_REST_S = 0.2, 5.0  # between looks at the counts
+_REST = 30  # after a look, as a multiple of the time that it took
 _MOST_UNPUBLISHED, _LONGEST_UNPUBLISHED_S = 2000, 1.0
 _BYTES_A_SECOND = 2 << 20  # what a second of updating is worth, in deciding when to save
 
@@ -31,7 +33,7 @@ class Updates(Stage):
     async def _own(self) -> None:
         """Returns when the shard is taken away, or another owner has trimmed the log past us and left a checkpoint."""
         self._publisher, self._changed = Publisher(self.log, self.connection), True
-        self._next_look = self._next_refresh = 0.0
+        self._events_at = self._looked_at = self._rested_at = self._next_refresh = 0.0
         self._feed, snapshot = await self.checkpoints.restore(self.control.registry.shards, Checkpoint[TotalsSnapshot])
         await self.control.reach(snapshot.revision if snapshot else 0)
         self._totals, source = await self.compute(Totals, self.control.trail, snapshot), self._feed.partition
@@ -51,6 +53,8 @@ class Updates(Stage):
             if posteriors := await self.compute(self._update, messages, asyncio.get_running_loop()):
                 await self._publisher.publish(posteriors)
             self._changed = True
+            if any(progress.delta.newest_ms for progress in messages):
+                self._events_at = time.monotonic()
         self.lag = {feed.partition.topic: fetched.end - feed.offset}
         if feed.offset >= self._replaying_until:  # until then, the counts are older than those already shown
             await self._show()
@@ -82,12 +86,20 @@ class Updates(Stage):
         return unpublished
 
     async def _show(self) -> None:
-        """Keeps the metrics and the published counts fresh, on a small share of the time however many there are."""
+        """Keeps the metrics and the published counts fresh, on a small share of the time however many there are.
+
+        Once events pause, as when a backlog is drained, one rest may be put off so that the counts show at once.
+        """
         began = time.monotonic()
-        if self._changed and began > self._next_look:
-            self.latest = await self.compute(lambda: self._totals.posteriors)
+        put_off = _LONGEST_REST_S * (began > self._events_at + _LOOK_S)
+        if self._changed and began > max(self._looked_at + _LOOK_S, self._rested_at - put_off):
+            self.latest, took = await self.compute(self._look)
             self._changed, self.watermark_ms = False, self._totals.watermark_ms
-            self._next_look = began + min(0.2 + 30 * (time.monotonic() - began), 5)
+            self._looked_at, self._rested_at = began, max(self._rested_at, began) + min(_REST * took, _LONGEST_REST_S)
         if not self._changed and began > self._next_refresh:
             await self._publisher.refresh(self.latest)
             self._next_refresh = began + _REFRESH_S
+
+    def _look(self) -> tuple[list[Posterior], float]:
+        began = time.thread_time()
+        return self._totals.posteriors, time.thread_time() - began

@@ -6,11 +6,12 @@ import tempfile
 from pathlib import Path
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from ..logs.log import Log
 from ..model.config import Config
 from ..model.errors import LagwiseError
+from .exposition import generate_latest
 from .heap import reuse_buffers
 from .metrics import REGISTRY, WorkerCollector
 from .pipeline import Pipeline

@@ -55,6 +55,7 @@ class Updater:
         self._live = {id: LiveExperiment(self._entries[id], state) for id, state in snapshot.running.items()}
         self._deltas: list[Delta] = []
         self._cells = 0
+        self._described: dict[int, Posterior] = {}  # the live experiments that have not changed since
         self.follow(registry, None, as_update=False)
 
     def snapshot(self) -> UpdaterSnapshot:
@@ -74,6 +75,7 @@ class Updater:
                     listener(self.posterior(entry.experiment.name))
         for entry in registry.replaced:
             self._live.pop(entry.id, None)
+            self._described.pop(entry.id, None)
         self._plan()
 
     def add(self, delta: Delta) -> None:
@@ -100,6 +102,7 @@ class Updater:
         """An experiment that is being counted again closes no window until this share is 1."""
         if (live := self._live.get(id)) and live.recounting:
             live.state.recounted = float(share)
+            self._described.pop(id, None)
             if not live.recounting:
                 live.configure(live.entry, self._surroundings)  # for its decision's reasons
             self._plan()
@@ -114,17 +117,27 @@ class Updater:
         if furthest_ms < self._next_update_ms:
             return
         self._settle()
-        for live in self._live.values():
+        for id, live in self._live.items():
             if live.next_update_ms <= (until_ms := time_ms if live.state.recounted is None else furthest_ms):
                 for last in live.close(until_ms, self._surroundings, listener is not None, thinned or not listener):
+                    self._described.pop(id, None)
                     if listener:
-                        listener(describe(live, self.dropped, latest=last))
+                        listener(self._describe(id) if last else describe(live, self.dropped, latest=False))
         self._plan()
 
-    def posterior(self, name: str) -> Posterior:
+    def posterior(self, name: str, shared: bool = False) -> Posterior:
+        """A `shared` one is worked out only if it has changed, and so whoever takes it must not change it."""
         self._settle()
         id = self.catalog.experiment_ids[name]
-        return self._stopped[id].posterior if id in self._stopped else describe(self._live[id], self.dropped)
+        if id in self._stopped:
+            return self._stopped[id].posterior
+        if shared and id in self._described:
+            return replace(self._described[id], dropped=self.dropped)
+        return self._describe(id)
+
+    def _describe(self, id: int) -> Posterior:
+        self._described[id] = posterior = describe(self._live[id], self.dropped)
+        return posterior
 
     @property
     def _surroundings(self) -> Surroundings:
@@ -138,6 +151,7 @@ class Updater:
 
     def _change(self, entry: Entry, as_update: bool) -> None:
         self._entries[entry.id] = entry
+        self._described.pop(entry.id, None)
         if result := self._stopped.get(entry.id):
             result.posterior = deepcopy(result.posterior)  # listeners may keep the one that they were given
             result.posterior.update += as_update
@@ -180,6 +194,7 @@ class Updater:
                 if live.state.segments:
                     live.state.segments.name(names[id])
                 live.receive(tables[id])
+                self._described.pop(id, None)
         self._plan()
 
     def _tally(self, deltas: list[Delta]) -> None:
@@ -194,6 +209,7 @@ class Updater:
                 first, end = catalog.experiments[["first_metric", "end_metric"]][id].item()
                 _add_tallies(live.state.allocation_tallies, allocations[id : id + 1])
                 _add_tallies(live.state.response_tallies, responses[first:end])
+                self._described.pop(id, None)
 
     def _plan(self) -> None:
         self._next_update_ms = min((live.next_update_ms for live in self._live.values()), default=NEVER)

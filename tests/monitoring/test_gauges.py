@@ -3,9 +3,11 @@
 import subprocess
 from types import SimpleNamespace
 
-from prometheus_client import generate_latest
+import prometheus_client
+from prometheus_client.core import GaugeMetricFamily
 
 from lagwise.pipeline.model.registry import Change
+from lagwise.pipeline.runtime.exposition import Gauge, generate_latest
 from lagwise.pipeline.runtime.gauges import posterior_gauges
 from support.programs import require_program
 from support.views import pricing
@@ -31,6 +33,16 @@ def test_the_decision_lifts_guardrails_and_checks_are_gauges():
         'lagwise_check{check="split",status="not_run"} 1.0',
     } <= set(lines)
     assert 'lagwise_metric_lift_high{arm="cheap"' not in text  # not yet known
+
+
+def test_gauges_are_written_as_the_prometheus_client_writes_them():
+    samples = [(['a "b" \\n\n} 1\n', "é{0}%s"], 12345678), (["", "x"], True), (["c", "y"], float("-inf"))]
+    theirs = GaugeMetricFamily("lagwise_g", "A gauge.", labels=["z", "a"])
+    for values, number in samples:
+        theirs.add_metric(values, number)
+    ours = Gauge("g", "A gauge.", ["z", "a"], [*samples, (["d", "unknown"], None)])
+    expected = prometheus_client.generate_latest(SimpleNamespace(collect=lambda: [theirs]))
+    assert generate_latest(SimpleNamespace(collect=lambda: [ours])) == expected
 
 
 def test_no_label_comes_from_an_event():
