@@ -12,6 +12,8 @@ Flags = NDArray[np.bool_]
 Array = TypeVar("Array", bound=NDArray[Any])
 
 TINY = 1e-30  # added to what may be zero before dividing by it
+_WIDE = 200  # numbers in a cell, from which a Python loop over cells costs less than indexing each number
+_MANY = 500  # keys, from which a table of their range costs less than a search for each
 
 
 def over_arms(values: NDArray[Any]) -> Floats:
@@ -40,3 +42,31 @@ def padded(values: Array, *sizes: int) -> Array:
     larger = np.zeros(shape, values.dtype)
     larger[tuple(map(slice, values.shape))] = values
     return larger  # type: ignore[return-value]
+
+
+def add_cells(sums: Floats, index: tuple[Ints | int, ...], cells: NDArray[Any]) -> None:
+    """`sums[index] += cells`, where an index may repeat. `np.add.at` is quick only for floats along one axis."""
+    width, cells = prod(sums.shape[len(index) :]), np.asarray(cells, float)
+    if width >= _WIDE:
+        for cell, *place in zip(cells, *(axis.tolist() for axis in np.broadcast_arrays(*index)), strict=True):
+            sums[*place] += cell
+    elif not sums.flags.c_contiguous:
+        np.add.at(sums, index, cells)  # type: ignore[arg-type]
+    else:
+        places = np.ravel_multi_index(index, sums.shape[: len(index)])
+        if width != 1:
+            places = places[:, None] * width + np.arange(width)
+        np.add.at(sums.reshape(-1), places.reshape(-1), cells.reshape(-1))
+
+
+def places_in(rising: NDArray[Any], keys: Ints) -> Ints:
+    """`rising.searchsorted(keys)`, for keys that often repeat."""
+    if len(keys) > _MANY and (most := int(keys.max())) - (least := int(keys.min())) < len(keys) // 2:
+        return rising.searchsorted(np.arange(least, most + 1)).take(keys - least)
+    return rising.searchsorted(keys)
+
+
+def distinct(keys: Ints) -> Ints:
+    """`np.unique`, which hashes, and so is several times slower."""
+    keys = np.sort(keys)
+    return np.concatenate((keys[:1], keys[1:][keys[1:] != keys[:-1]]))

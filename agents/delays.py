@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from msgspec import Struct
 
-from .arrays import Flags, Floats, Ints, padded, with_arms
+from .arrays import Flags, Floats, Ints, add_cells, padded, with_arms
 from .curves import BINS_PER_OCTAVE, free_curve
 from .ledger import Ledger
 from .state import State
@@ -43,11 +43,11 @@ class DelayProfile(State):
 
     def observe_allocations(self, window: Ints, arm: Ints, count: Ints) -> None:
         rows = self.allocations.aged_rows_for(window, BINS_PER_OCTAVE)
-        np.add.at(self.allocations.sums, (rows, arm), count)
+        add_cells(self.allocations.sums, (rows, arm), count)
 
     def observe_responses(self, delay_bin: Ints, late: Flags, arm: Ints, count: Ints) -> None:
         # The half of the split bin that is late, and every bin after it, stands one place further on.
-        np.add.at(self.responses, (arm, delay_bin + late), count)
+        add_cells(self.responses, (arm, delay_bin + late), count)
 
     def summarise(self, responses_until_ms: int) -> DelaySummary:
         edges_ms, timely_bins = _bins(self.censor_ms)

@@ -9,7 +9,7 @@ from math import ceil, floor, prod
 import numpy as np
 from msgspec import Struct
 
-from .arrays import TINY, Flags, Floats, Ints, dot, over_arms, with_arms
+from .arrays import TINY, Flags, Floats, Ints, dot, over_arms, places_in, with_arms
 from .curves import THIN, lag_bins
 from .ledger import Ledger
 from .state import State
@@ -183,5 +183,5 @@ class History(State):
         np.add.at(self.blocks.store.reshape(-1), (row * 3 + kind) * prod(self.shape) + arm, count.astype(float))
 
     def add_by_lag(self, by_lag: Floats, lag: Ints, arm: Ints, count: Ints) -> None:
-        lag_bin = self.edges[1 : len(by_lag)].searchsorted(lag, side="right")
+        lag_bin = places_in(self.edges[1 : len(by_lag)], lag + 1)
         np.add.at(by_lag.reshape(-1), lag_bin * by_lag[0].size + arm, count.astype(float))

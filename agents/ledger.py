@@ -1,15 +1,12 @@
 """Sums by window, with rows only where something happened, and coarser as they age."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Flags, Floats, Ints
+from .arrays import Flags, Floats, Ints, add_cells, distinct, places_in
 from .state import State
-
-_WIDE = 200  # numbers in a cell, from which a Python loop over cells costs less than indexing each number
 
 
 class Ledger(State):
@@ -37,11 +34,11 @@ class Ledger(State):
 
     def rows_for(self, window: Ints) -> Ints:
         """The row of each window, after adding those that are missing."""
-        row = self.last.searchsorted(window)
+        row = places_in(self.last, window)
         missing = (row == self.size) | (self.bounds[0].take(row, mode="clip") > window)
         if missing.any():
-            self._insert(np.unique(window[missing]))
-            row = self.last.searchsorted(window)
+            self._insert(distinct(window[missing]))
+            row = places_in(self.last, window)
         return row
 
     def aged_rows_for(self, window: Ints, resolution: int) -> Ints:
@@ -107,16 +104,3 @@ def _block_starts(window: Ints, newest: int, resolution: int) -> Ints:
     level = np.maximum(level - too_young, 0)
     starts: Ints = window >> level << level
     return starts
-
-
-def add_cells(sums: Floats, index: tuple[Ints, ...], cells: NDArray[Any]) -> None:
-    """`sums[index] += cells`, where an index may repeat. `np.add.at` is quick only for single numbers."""
-    width = prod(sums.shape[len(index) :])
-    if len(index) == sums.ndim:
-        np.add.at(sums, index, cells.astype(np.float64))
-    elif width < _WIDE:
-        places = np.ravel_multi_index(index, sums.shape[: len(index)])[:, None] * width + np.arange(width)
-        np.add.at(sums.reshape(-1), places.reshape(-1), cells.reshape(-1))
-    else:
-        for cell, *place in zip(cells, *(axis.tolist() for axis in index), strict=True):
-            sums[*place] += cell

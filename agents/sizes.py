@@ -3,8 +3,8 @@
 import numpy as np
 from msgspec import Struct
 
-from .arrays import Floats, Ints, over_arms, with_arms
-from .ledger import Ledger, add_cells
+from .arrays import Floats, Ints, add_cells, over_arms, with_arms
+from .ledger import Ledger
 from .state import State
 
 SIZE_OF_ONE = 64  # an amount's bin is this plus the floor of its log2
@@ -42,7 +42,7 @@ class Sizes(State):
         row, store = self.bins.rows_for(size_bin.astype(np.int64)), self.bins.store
         by_arm = store.reshape(*store.shape[:3], -1)
         for moment, sums in enumerate((count, total, squared)):
-            add_cells(by_arm[:, moment], (row, kind, arm), sums)
+            add_cells(by_arm, (row, moment, kind, arm), sums)
 
     def moments(self) -> Moments:
         """An amount two bins or more above its arm's third largest counts as the top of that one's bin."""

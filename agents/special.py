@@ -7,7 +7,7 @@ import numpy as np
 
 from .arrays import Floats
 
-_MANY = 5000  # numbers, from which scipy's loop is worth its import
+_MANY = 2000  # numbers, from which scipy's loop is worth its import
 _FAR = -30.0  # standard deviations, beyond which a chance nears the smallest float
 
 

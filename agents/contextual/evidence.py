@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from ..arrays import Flags, Floats, Ints, padded
+from ..arrays import Flags, Floats, Ints, add_cells, padded
 from ..curves import lag_bins
-from ..ledger import Ledger, add_cells
+from ..ledger import Ledger
 from ..state import State
 
 _RESOLUTION = 2  # blocks to a doubling of age: few, since each holds a matrix for each arm

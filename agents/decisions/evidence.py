@@ -6,7 +6,7 @@ the likest old rows are merged. A merge leaves the pairs' sums alone, so it blur
 
 import numpy as np
 
-from ..arrays import TINY, Flags, Floats, Ints, padded, with_arms
+from ..arrays import TINY, Flags, Floats, Ints, add_cells, distinct, padded, places_in, with_arms
 from ..special import gamma_beyond
 from ..state import State
 from .comparison import MOMENTS, RESPONDED, SECOND, SUMS, THIRD, over_tiers, pair_sums
@@ -46,8 +46,8 @@ class PairEvidence(State):
 
     def add_units(self, stratum: Ints, arm: Ints, count: Floats) -> None:
         rows = self._rows_to_change(stratum)
-        np.add.at(self.units, (rows, arm), count)
-        np.add.at(self.by_hour, (self._hour(stratum) % 24, arm), count)
+        add_cells(self.units, (rows, arm), count)
+        add_cells(self.by_hour, (self._hour(stratum) % 24, arm), count)
 
     def add_conversions(self, stratum: Ints, metric: Ints, arm: Ints, count: Floats) -> None:
         self.add_outcomes(stratum, 0 * stratum, metric, arm, np.broadcast_to(count, (MOMENTS, len(count))))
@@ -57,9 +57,10 @@ class PairEvidence(State):
         tiers, metrics = int(tier.max()) + 1, int(metric.max()) + 1
         self.outcomes, self.sums = padded(self.outcomes, 0, 0, tiers, metrics), padded(self.sums, 0, tiers, metrics)
         self.sums[:RESPONDED] = self.sums[:RESPONDED, :1, :1]  # every metric has the same units
-        rows, kinds = self._rows_to_change(stratum), np.arange(len(moments))[:, None]
-        places = np.ravel_multi_index((rows, kinds, tier, metric, arm), self.outcomes.shape)
-        np.add.at(self.outcomes.reshape(-1), places.reshape(-1), moments.reshape(-1))
+        rows = self._rows_to_change(stratum)
+        places = np.ravel_multi_index((rows, 0, tier, metric, arm), self.outcomes.shape)
+        for kind, sums in enumerate(moments):
+            np.add.at(self.outcomes.reshape(-1)[kind * self.outcomes[0, 0].size :], places, sums)
 
     def close(self, until: int) -> None:
         """Counts the strata before `until`, and again those that have changed since they were counted."""
@@ -137,19 +138,19 @@ class PairEvidence(State):
         return np.flatnonzero((self.status == OPEN) & (self.bounds[:, 1] < self.closed_until))
 
     def _rows_to_change(self, stratum: Ints) -> Ints:
-        rows = self.bounds[:, 1].searchsorted(stratum)
+        rows = places_in(self.bounds[:, 1], stratum)
         missing = np.append(self.bounds[:, 0], np.iinfo(np.int64).max)[rows] > stratum
         if missing.any():
-            new = np.unique(stratum[missing])
+            new = distinct(stratum[missing])
             size = len(self.status) + len(new)
             self.bounds = np.concatenate((self.bounds, np.stack((new, new), 1)))
             self.status, self.units = padded(self.status, size), padded(self.units, size)
             self.outcomes = padded(self.outcomes, size)
             if size > len(new) and new[0] < self.bounds[-len(new) - 1, 0]:
                 self._keep(self.bounds[:, 0].argsort())
-            rows = self.bounds[:, 1].searchsorted(stratum)
+            rows = places_in(self.bounds[:, 1], stratum)
         if (closed := self.status[rows] != OPEN).any():
-            self._reopen(np.unique(rows[closed]))
+            self._reopen(distinct(rows[closed]))
         return rows
 
     def _reopen(self, rows: Ints) -> None:
@@ -219,8 +220,8 @@ class PairEvidence(State):
         rows = np.flatnonzero(joins_previous)
         kept = np.flatnonzero(~joins_previous)
         into = kept[kept.searchsorted(rows) - 1]
-        np.add.at(self.units, into, self.units[rows])
-        np.add.at(self.outcomes, into, self.outcomes[rows])
+        add_cells(self.units, (into,), self.units[rows])
+        add_cells(self.outcomes, (into,), self.outcomes[rows])
         np.maximum.at(self.bounds[:, 1], into, self.bounds[rows, 1])
         np.minimum.at(self.status, into, self.status[rows])
         self._keep(kept)

@@ -8,7 +8,7 @@ from math import ceil, log
 
 import numpy as np
 
-from ..arrays import TINY, Flags, Floats, Ints, padded, with_arms
+from ..arrays import TINY, Flags, Floats, Ints, distinct, padded, with_arms
 from ..state import State
 from .comparison import POWERS, SUMS, TERMS, TOTAL, WEIGHT, WEIGHT_SQUARED, Comparison, over_tiers, powers_of
 from .evidence import PairEvidence
@@ -70,7 +70,7 @@ class SegmentEvidence(State):
         """
         self.end_window, terms = max(self.end_window, int(window.max()) + 1), terms * (window >= self.first_window)
         numbers, arms = window // self.cohort_windows, self.closed.shape[-1]
-        for number in np.unique(numbers).tolist():
+        for number in distinct(numbers).tolist():
             cohort = self.cohorts.setdefault(number, Cohort(0, np.zeros(self.closed.shape)))
             cells = np.flatnonzero(numbers == number)
             cohort.last_window = max(cohort.last_window, int(window[cells].max()))
@@ -80,11 +80,11 @@ class SegmentEvidence(State):
             cells = np.concatenate((own, of_control.repeat(arms)))
             pair = np.concatenate((arm[own], np.tile(np.arange(arms), len(of_control))))
             side = (np.arange(len(cells)) >= len(own)).astype(np.int64)
-            ours, theirs = splits[split[cells], (arm[cells], np.where(side, pair, self.control))]
-            weighted = terms[:, cells][TERMS] * powers_of(theirs / (ours + theirs + TINY))[POWERS]
+            ours, theirs = splits.take(split[cells] * arms + (arm[cells], np.where(side, pair, self.control)))
+            own_terms, powers = terms.take(cells, 1), powers_of(theirs / (ours + theirs + TINY))
             place = np.ravel_multi_index((tier[cells], side, segment[cells], pair), cohort.sums.shape[1:])
-            for sums, more in zip(cohort.sums.reshape(SUMS, -1), weighted, strict=True):
-                np.add.at(sums, place, more)
+            for sums, term, power in zip(cohort.sums.reshape(SUMS, -1), TERMS, POWERS, strict=True):
+                np.add.at(sums, place, own_terms[term] * powers[power])
             self.close(closed, until=number + 1)
 
     def close(self, closed: int, until: int | None = None) -> None:

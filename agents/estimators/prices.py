@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..arrays import TINY, Floats, Ints, dot, over_arms, with_arms
+from ..arrays import TINY, Floats, Ints, add_cells, dot, over_arms, with_arms
 from ..history import History
-from ..ledger import Ledger, add_cells
+from ..ledger import Ledger
 from ..sizes import SIZE_OF_ONE, Moments
 from ..state import State
 from .levels import confounding
@@ -56,11 +56,12 @@ class PriceLevels(State):
     def add(self, window: Ints, arm: Ints, size_bin: Ints, count: Ints, total: Floats, squared: Floats) -> None:
         # A quadratic stands for the logarithm inside a bin, so that cells add and cancel however they are batched.
         doublings = size_bin.astype(float) - SIZE_OF_ONE
-        linear, square = total / 2**doublings - count, squared / 4**doublings - 2 * total / 2**doublings + count
+        least = np.exp2(doublings)
+        linear, square = total / least - count, squared / least**2 - 2 * total / least + count
         logs = np.log(2) * (count * doublings + linear + _BEND * (linear - square))
         row, store = self.blocks.rows_for(window), self.blocks.store
         for kind, sums in enumerate((count, logs)):
-            add_cells(store.reshape(len(store), 2, -1)[:, kind], (row, arm), sums)
+            add_cells(store.reshape(len(store), 2, -1), (row, kind, arm), sums)
 
     def correction(self, history: History, buyers: Floats, kept: Floats, scatter: Floats) -> tuple[Floats, Floats]:
         """What takes each arm's mean size from the times when it had traffic to all the times that are remembered.

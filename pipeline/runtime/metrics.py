@@ -36,6 +36,7 @@ class WorkerCollector(Collector):
 
     def __init__(self, vitals: Callable[[], Vitals]) -> None:
         self._vitals = vitals
+        self._written: tuple[object, list[Metric]] = None, []  # the posteriors' gauges, after what they were made of
 
     def collect(self) -> Iterator[Metric]:
         vitals = self._vitals()
@@ -49,7 +50,11 @@ class WorkerCollector(Collector):
         )
         if vitals.posteriors:
             yield from _pipeline_gauges(vitals)
-            yield from posterior_gauges(vitals.posteriors, vitals.changes)
+            source, gauges = self._written
+            if source != (latest := (list(vitals.posteriors), list(vitals.changes))):
+                gauges = list(posterior_gauges(*latest))
+                self._written = latest, gauges
+            yield from gauges
 
 
 def _pipeline_gauges(vitals: Vitals) -> Iterator[Metric]:

@@ -98,9 +98,11 @@ class Feeds(State):
             return
         first_ms = evidence.bounds[(evidence.units > 0).argmax(0), 0] * strata.length_ms
         self.silent_from_ms = np.where(self.newest_ms > 0, self.newest_ms, first_ms)
-        units, responded = evidence.by_row()
-        others = (responded.sum(1, keepdims=True) - responded) / np.maximum(units.sum(1, keepdims=True) - units, 1)
-        since = evidence.bounds[:, :1] * strata.length_ms >= self.silent_from_ms
-        due = units * others
-        own_rate = np.minimum((responded.sum(0) + 1) / ((due * ~since).sum(0) + 1), 1)  # as a share of the others'
-        self.missed = (due * since).sum(0) * own_rate
+        since = evidence.bounds[:, 0] * strata.length_ms >= self.silent_from_ms[:, None]
+        if not since[:, -1].any():
+            self.missed = np.zeros(len(since))
+            return
+        units, responded = (counts.T.copy() for counts in evidence.by_row())  # numpy is slow along a short last axis
+        due = units * (responded.sum(0) - responded) / np.maximum(units.sum(0) - units, 1)
+        own_rate = np.minimum((responded.sum(1) + 1) / ((due * ~since).sum(1) + 1), 1)  # as a share of the others'
+        self.missed = (due * since).sum(1) * own_rate

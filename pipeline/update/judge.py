@@ -22,7 +22,7 @@ from ..native.kernel import Array
 from .feeds import Feeds
 from .steering import active_arms, control_of
 from .strata import Strata, strata_of
-from .tables import Tables, outcome_moments, tier, timely
+from .tables import Tables, outcome_moments, primary, tier, timely, where
 
 _LONGEST_WAIT_MS = 3650 * UNIT_MS["d"]
 _IDLE_WINDOWS = 16
@@ -96,9 +96,9 @@ class Judge(State):
             stratum = strata.of(cells.keys["window"], cells.keys["slice"])
             evidence.add_units(stratum, cells.keys["arm"], cells.totals["units"])
         if (cells := tables.get("responses")) and (cells := timely(cells)):
-            if own := cells[cells.keys["metric"] == 0]:
+            if own := primary(cells):
                 self.feeds.observe(own, strata, evidence)
-            if cells := cells[~amounts_of(experiment)[cells.keys["metric"]]]:
+            if cells := where(cells, ~amounts_of(experiment)[cells.keys["metric"]]):
                 stratum = strata.of(cells.keys["window"], cells.keys["slice"])
                 evidence.add_conversions(stratum, cells.keys["metric"], cells.keys["arm"], cells.totals["units"])
         for cells in filter(None, map(tables.get, ("outcomes", "amounts"))):

@@ -1,10 +1,11 @@
 """One experiment from update to update."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from typing import NamedTuple
 
 import numpy as np
 
+from ...agents.arrays import distinct
 from ...agents.policies.pacing import updates_to_forget
 from ..model.posterior import Decision, Dropped
 from ..model.registry import Entry
@@ -132,19 +133,21 @@ class LiveExperiment:
         self._judge(None, surroundings, reset=bool(changed))
         self._estimate()
 
-    def receive(self, tables: Tables) -> None:
+    def receive(self, tables: Tables, summed: Set[str] = frozenset()) -> None:
+        """The tables that are `summed` have one cell for each key."""
         state = self.state
-        if cells := tables.get("allocations"):
-            # An update that we have not made yet is another pipeline's, as in a log that is being replayed.
-            cells.keys["update"][cells.keys["update"] > state.update] = -1
+        # An update that we have not made yet is another pipeline's, as in a log that is being replayed.
+        if (cells := tables.get("allocations")) and (foreign := cells.keys["update"] > state.update).any():
+            cells.keys["update"][foreign] = -1
+            summed = summed - {"allocations"}
         if state.segments:
-            tables = tables | state.segments.receive(tables)
+            summed = summed - state.segments.receive(tables)
         state.received.add(tables)
         state.closed.add(tables, self.entry.experiment)
         state.symptoms.receive(tables)
         for name, cells in tables.items():
             if name in WAITING:
-                state.waiting.setdefault(name, WindowQueue.start(WAITING[name])).add(cells)
+                state.waiting.setdefault(name, WindowQueue.start(WAITING[name])).add(cells, name not in summed)
 
     def close(self, time_ms: int, surroundings: Surroundings, heard: bool, thinned: bool) -> Iterator[bool]:
         """Makes an update for each window with events and each stretch without.
@@ -278,8 +281,8 @@ def _steps(windows: list[Array], now: int, until: int) -> Array:
     """The first window still open after each update."""
     if until == now + 1:
         return np.array([until])
-    busy = np.unique(np.concatenate(windows)) if windows else np.zeros(0, np.int64)
-    steps = np.unique(np.concatenate((busy, busy + 1, [until])))
+    busy = distinct(np.concatenate(windows)) if windows else np.zeros(0, np.int64)
+    steps = distinct(np.concatenate((busy, busy + 1, [until])))
     later: Array = steps[steps > (now or (busy[0] if len(busy) else 0))]
     return later
 

@@ -4,7 +4,7 @@ from math import ceil
 
 import numpy as np
 
-from ...agents.arrays import with_arms
+from ...agents.arrays import add_cells, distinct, places_in, with_arms
 from ...agents.decisions.comparison import MOMENTS
 from ...agents.decisions.evidence import PairEvidence
 from ...agents.decisions.segments import SegmentEvidence, regrouped
@@ -32,9 +32,9 @@ class SegmentTotals(State):
 
     def add(self, name: str, segment: Array, cells: Cells) -> None:
         if name == "segment_units":
-            np.add.at(self.counts[0], (segment, cells.keys["arm"]), cells.totals["units"])
+            add_cells(self.counts[0], (segment, cells.keys["arm"]), cells.totals["units"])
         else:
-            np.add.at(self.counts[1], (segment, cells.keys["arm"]), cells.totals["responded"])
+            add_cells(self.counts[1], (segment, cells.keys["arm"]), cells.totals["responded"])
             self.outcomes = add_exactly(self.outcomes, segment, cells)
 
     def regrouped(self, into: Array, segments: int) -> "SegmentTotals":
@@ -83,14 +83,15 @@ class Segments(State):
         self.received, self.seen = self.received.regrouped(into, len(keys)), self.seen.regrouped(into, len(keys))
         self.evidence.regroup(into, len(keys))
 
-    def receive(self, tables: Tables) -> Tables:
-        """Gives the cells with one code for all values that are not kept, as none of those ever will be."""
-        kept = {}
+    def receive(self, tables: Tables) -> set[str]:
+        """Gives one code to all values that are not kept, as none of those ever will be. Names the tables changed."""
+        changed = set()
         for name, segment, cells in self._located(tables):
             self.received.add(name, segment, cells)
-            cells.keys["value"] = self.keys[segment] % (1 << _CODE_BITS)
-            kept[name] = cells
-        return kept
+            if ((value := (self.keys % (1 << _CODE_BITS))[segment]) != cells.keys["value"]).any():
+                cells.keys["value"] = value
+                changed.add(name)
+        return changed
 
     def observe(self, tables: Tables, experiment: Experiment, whole: PairEvidence) -> None:
         strata = strata_of(experiment)
@@ -106,7 +107,7 @@ class Segments(State):
             parts.append((cells.keys["window"], tiers, segment, cells.keys["arm"], terms))
         if parts:
             window, tiers, segment, arm, terms = (np.concatenate(columns, -1) for columns in zip(*parts, strict=True))
-            windows, which = np.unique(window, return_inverse=True)
+            which = places_in(windows := distinct(window), window)
             split = whole.units_around(strata.of(windows, 0), strata.of(windows, strata.slices - 1))
             self.evidence.add(window, tiers, segment, arm, terms, split, which, closed)
         self.evidence.close(closed)
@@ -166,6 +167,6 @@ class Segments(State):
 
     def _find(self, keys: Array) -> Array:
         rows = self.keys.searchsorted(keys)
-        return np.where(
-            self.keys[rows] == keys, rows, self.keys.searchsorted(keys >> _CODE_BITS << _CODE_BITS | _OTHER_CODE)
-        )
+        unkept = np.flatnonzero(self.keys[rows] != keys)
+        rows[unkept] = self.keys.searchsorted(keys[unkept] >> _CODE_BITS << _CODE_BITS | _OTHER_CODE)
+        return rows

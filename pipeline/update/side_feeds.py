@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...agents.arrays import TINY, with_arms
+from ...agents.arrays import TINY, add_cells, with_arms
 from ...agents.decisions.comparison import TOTAL
 from ...agents.decisions.evidence import PairEvidence
 from ...agents.state import State
@@ -101,8 +101,8 @@ class SideFeeds(State):
 
     def _hear(self, kind: int, cells: Cells, count: str) -> None:
         place = cells.keys["metric"], cells.keys["arm"]
-        np.add.at(self.counts[kind], place, cells.totals[count])
-        np.maximum.at(self.newest[kind], place, cells.keys["arrival"])
+        add_cells(self.counts[kind], place, cells.totals[count])
+        np.maximum.at(self.newest[kind], place, cells.keys["arrival"].astype(float))
 
     def _add_late(
         self, cells: Cells, amount: Array, squared: Array, experiment: Experiment, evidence: PairEvidence
@@ -113,8 +113,8 @@ class SideFeeds(State):
         stratum, which = np.unique(strata.of(cells.keys["window"], cells.keys["slice"]), return_inverse=True)
         split = np.maximum(evidence.units_around(stratum, stratum), 0)[which]
         weight = split / (split + split[np.arange(len(cells)), cells.keys["arm"]][:, None] + TINY)
-        np.add.at(self.late[0], place, amount[:, None] * weight)
-        np.add.at(self.late[1], place, squared[:, None] * weight**2)
+        add_cells(self.late[0], place, amount[:, None] * weight)
+        add_cells(self.late[1], place, squared[:, None] * weight**2)
 
 
 def _deciding_feeds(experiment: Experiment) -> list[tuple[int, int, str | None]]:

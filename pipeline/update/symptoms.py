@@ -71,7 +71,8 @@ class Symptoms(State):
             np.add.at(self.early, (cells.keys["metric"], lead_bin, cells.keys["arm"]), cells.totals["responses"])
         if (cells := tables.get("flows")) and (cells := primary(cells[cells.keys["negative"] == 0])):
             orders, octaves = cells.totals["responses"], cells.keys["size_bin"] - SIZE_OF_ONE
-            np.add.at(self.sizes.T, cells.keys["arm"], np.stack((orders, orders * octaves), 1))
+            for sums, more in zip(self.sizes, (orders, orders * octaves), strict=True):
+                np.add.at(sums, cells.keys["arm"], more)
         if cells := tables.get("busy"):
             np.add.at(self.busy, cells.keys["doublings"], cells.totals["units"])
 

@@ -1,6 +1,7 @@
 """One experiment's part of the shards' tables. In it, an arm or a metric is named by its index in the experiment."""
 
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,29 +16,35 @@ Tables = dict[str, Cells]
 
 
 def by_experiment(tables: Tables, catalog: Catalog) -> dict[int, Tables]:
-    """What units spend becomes one more metric, after the experiment's own."""
+    """What units spend becomes one more metric, after the experiment's own. The cells given may be changed."""
     parts: dict[int, Tables] = defaultdict(dict)
     for name, cells in tables.items():
         experiment = catalog.arms["experiment"][cells.keys["arm"]]
-        order = experiment.argsort(kind="stable")
-        cells, experiment = cells[order], experiment[order]
+        if (experiment[1:] < experiment[:-1]).any():
+            order = experiment.argsort(kind="stable")
+            cells, experiment = cells[order], experiment[order]
         cells.keys["arm"] = catalog.arms["index"][cells.keys["arm"]]
         if name == "amounts":
             cells.keys["metric"] = catalog.experiments["end_metric"][experiment] - cells.keys["metric"]
         elif "metric" in (cells.keys.dtype.names or ()):
             cells.keys["metric"] = catalog.metrics["index"][cells.keys["metric"]]
-        ids, starts = np.unique(experiment, return_index=True)
-        for id, start, end in zip(ids.tolist(), starts.tolist(), [*starts[1:].tolist(), len(cells)], strict=False):
-            parts[id][name] = cells[start:end]
+        starts = np.flatnonzero(np.diff(experiment, prepend=-1)).tolist()
+        for start, end in pairwise([*starts, len(cells)]):
+            parts[int(experiment[start])][name] = cells[start:end]
     return parts
 
 
 def timely(responses: Cells) -> Cells:
-    return responses[responses.keys["late"] == 0]
+    return where(responses, responses.keys["late"] == 0)
 
 
 def primary(cells: Cells) -> Cells:
-    return cells[cells.keys["metric"] == 0]
+    return where(cells, cells.keys["metric"] == 0)
+
+
+def where(cells: Cells, chosen: Array) -> Cells:
+    """They are not copied if all are chosen."""
+    return cells if chosen.all() else cells[chosen]
 
 
 def tier(outcomes: Cells) -> Array:

@@ -4,7 +4,7 @@ from math import ceil
 
 import numpy as np
 
-from ...agents.arrays import padded, with_arms
+from ...agents.arrays import add_cells, padded, with_arms
 from ...agents.state import State
 from ..model.experiment import Experiment
 from ..model.sums import Cells
@@ -15,6 +15,7 @@ from .window_queue import WindowQueue
 
 _EXACT = ("units", "whole", "nanos")
 _MOST_CLOSINGS = 1 << 14  # in a censoring window: where it has more windows, neighbours close together
+_CROWD = 8  # cells for each window, from which they are worth summing before they wait
 CLOSED = "units responded earners earned squared"
 
 
@@ -22,8 +23,9 @@ def add_exactly(sums: Array, row: Array, outcomes: Cells) -> Array:
     """`sums` is (3, tiers, rows, arms), and may have to grow."""
     tiers = tier(outcomes)
     sums = padded(sums, 0, int(tiers.max()) + 1)
+    place = np.ravel_multi_index((tiers, row, outcomes.keys["arm"]), sums.shape[1:])
     for part, name in zip(sums, _EXACT, strict=True):
-        np.add.at(part, (tiers, row, outcomes.keys["arm"]), outcomes.totals[name])
+        part += np.bincount(place, outcomes.totals[name], part.size).reshape(part.shape)
     return sums
 
 
@@ -53,7 +55,7 @@ class Counts(State):
             np.add.at(self.units, cells.keys["arm"], cells.totals["units"])
         if cells := tables.get("responses"):
             metric, arm, late = cells.keys["metric"], cells.keys["arm"], cells.keys["late"]
-            np.add.at(self.responded, (metric, arm), cells.totals["units"] * (1 - late))
+            add_cells(self.responded, (metric, arm), cells.totals["units"] * (1 - late))
             np.add.at(self.late, arm, cells.totals["units"] * (late * (metric == 0)))
         for cells in filter(None, map(tables.get, ("outcomes", "amounts"))):
             self.outcomes = add_exactly(self.outcomes, cells.keys["metric"], cells)
@@ -91,7 +93,7 @@ class Closed(State):
         if cells := self.waiting.take(now):
             keys = cells.keys
             self.sums = padded(self.sums, int(keys["tier"].max()) + 1)
-            np.add.at(self.sums, (keys["tier"], keys["holdout"], keys["arm"]), cells.totals)
+            add_cells(self.sums, (keys["tier"], keys["holdout"], keys["arm"]), cells.totals)
         larger = self.sums[1:]
         sums: Array = self.sums[0] + (larger * (larger[..., 2:3] != 0)).sum(0)
         return sums.transpose(2, 0, 1)
@@ -105,4 +107,4 @@ class Closed(State):
         keys["arm"], keys["holdout"], keys["tier"] = cells.keys["arm"], cells.keys["holdout"], tier
         for name, column in totals.items():
             waiting.totals[:, names.index(name)] = column
-        self.waiting.add(waiting)
+        self.waiting.add(waiting, repeats=bool(len(waiting) > _CROWD * np.ptp(keys["closing"])))

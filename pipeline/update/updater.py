@@ -79,6 +79,7 @@ class Updater:
         self._plan()
 
     def add(self, delta: Delta) -> None:
+        """It keeps the delta's cells, and changes them."""
         self._deltas.append(delta)
         self._cells += sum(map(len, delta.tables.values())) + sum(cells.totals.size for cells in delta.moments.values())
         self._intake = self._intake.plus(Intake.of(delta))
@@ -189,11 +190,12 @@ class Updater:
             moments = Cells.stack([delta.moments[id] for delta in deltas if id in delta.moments])
             tables[id] |= by_experiment({"moments": moments}, self.catalog)[id]
         self._tally(deltas)
+        summed = {name for name, cells in parts.items() if len(cells) == 1}
         for id in tables.keys() | names.keys():
             if live := self._live.get(id):
                 if live.state.segments:
                     live.state.segments.name(names[id])
-                live.receive(tables[id])
+                live.receive(tables[id], summed)
                 self._described.pop(id, None)
         self._plan()
 

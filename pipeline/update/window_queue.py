@@ -20,12 +20,13 @@ class WindowQueue(State):
     def start(cls, key: str) -> "WindowQueue":
         return cls(key, [], [], NEVER)
 
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: Cells, repeats: bool = True) -> None:
+        """Unless their keys have `repeats`, summing them could gain nothing."""
         if len(cells):
             self.unsorted.append(cells)
             self.first = min(self.first, int(cells.keys[self.key].min()))
             if len(self.unsorted) > _MOST_UNSORTED or len(cells) > _MOST_UNSORTED_CELLS:
-                self._sort()
+                self._sort(repeats)
 
     def take(self, until: int) -> Cells | None:
         """Removes and gives the cells of the windows before `until`, in order of window."""
@@ -38,12 +39,13 @@ class WindowQueue(State):
         self.first = min((int(run.keys[self.key][0]) for run in self.runs), default=NEVER)
         return self._in_order(Cells.stack(due)) if len(due) > 1 else due[0] if due else None
 
-    def _sort(self) -> None:
+    def _sort(self, repeats: bool = True) -> None:
         parts, self.unsorted = self.unsorted, []
         while self.runs and len(self.runs[-1]) <= 2 * sum(map(len, parts)):
             parts.insert(0, self.runs.pop())
-        if parts and len(cells := combine(Cells.stack(parts))):
+        if parts and len(cells := combine(Cells.stack(parts)) if repeats or len(parts) > 1 else parts[0]):
             self.runs.append(self._in_order(cells))
 
     def _in_order(self, cells: Cells) -> Cells:
-        return cells[cells.keys[self.key].argsort(kind="stable")]
+        window = cells.keys[self.key]
+        return cells if (window[1:] >= window[:-1]).all() else cells[window.argsort(kind="stable")]

@@ -163,6 +163,36 @@ def test_no_order_of_events_advances_and_changes_upsets_the_report(seed):
             assert 0 <= arm["pending"] <= arm["allocations"] - arm["responses"]
 
 
+def test_the_posteriors_that_a_worker_keeps_are_never_stale():
+    draw, experiments = random.Random(0), [checkout(segments=["side"]), checkout(name="other", measure="sum")]
+    allocations, responses = messy_log(experiments, 0, units=200)
+    engine = Engine(experiments)
+    changes = [
+        lambda: engine.add_allocations(draw.sample(allocations, 2)),
+        lambda: engine.add_responses(draw.sample(responses, 2)),
+        lambda: engine.add_responses([{"unit": "stranger", "time": START, "goal": draw.choice([None, "unknown"])}]),
+        lambda: engine.advance(START + step // 8 * HOUR),
+        lambda: engine.ship("other", draw.choice("ab")),
+    ]
+    for step in range(100):  # noqa: B007
+        draw.choice(changes)()
+        engine._settle()
+        assert engine._totals.posteriors == list(engine.posteriors.values())
+
+
+def test_the_spread_of_propensities_in_a_replayed_log_is_seen_across_its_updates():
+    unit = np.arange(60_000)
+    group = unit % 2
+    first = np.random.default_rng(0).random(len(unit)) < np.where(group, 0.8, 0.2)
+    engine = Engine([checkout(arms=["a", "b"])])
+    engine.add_allocations(
+        {"unit": unit, "arm": np.where(first, "a", "b"), "time": START + unit * 6000, "update": 500 + group}
+        | {"propensity": np.where(first == group, 0.8, 0.2)}
+    )
+    engine.advance(START + 101 * HOUR)
+    assert "different propensities" in engine.posterior("checkout").decision.reasons[0]
+
+
 def test_pausing_freezes_the_weights_while_counting_goes_on():
     shop = Shop(checkout(budget=0)).run(1)
     frozen = shop.weights
