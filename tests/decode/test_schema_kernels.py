@@ -153,6 +153,15 @@ def test_avro_names_are_resolved_in_their_namespace_and_blocks_may_give_their_si
     assert topic.events([prefix + payload]) == [expected]
 
 
+def test_each_record_is_quoted_in_its_own_way(topic):
+    prefix = topic.prefix(holding("long", note="string"))
+    records = [prefix + b"\2\2a", prefix + b"\2\4a", b'{"event": 1}\n{"event": 2}', b"", b"\0\1"]
+    (batch,) = topic.batches(records)
+    quoted = ['{"event":1,"note":"a"}', "?020461", '{"event": 1}', '{"event": 2}', "", "\0\1"]
+    assert [batch.source.cell(row) for row in range(len(batch))] == quoted
+    assert topic.cells(records[3:]) == ["the record is empty", "it is not a JSON object"]
+
+
 @pytest.mark.parametrize("wanted", ["event", "other"])
 def test_small_records_cannot_ask_for_much_time_or_memory(topic, wanted):
     doubling = "null"

@@ -107,7 +107,7 @@ def _naming(records: Records, headers: tuple[Array, Array] | None) -> _Naming | 
         start = np.where(headed, name_start, start)
         name_start, name_end = np.where(headed, [part[rows] for part in headers], [name_start, name_end])
     names = Text(records.data, name_start.astype(np.int32), name_end.astype(np.int32), np.full(len(rows), TEXT, "u1"))
-    return _Naming(rows, names, start)
+    return _Naming(rows, names, start) if len(rows) else None
 
 
 def _seem_json(records: Records, rows: Array) -> Array:
