@@ -106,7 +106,7 @@ class Events(State):
         for name in ("contexts", "segments"):
             if any(len(getattr(part, name)) for part in parts):
                 arrays[name] = _padded([(len(part.allocations), getattr(part, name)) for part in parts])
-        return cls.of([name for part in parts for name in part.segment_names], **arrays)
+        return cls.of(list(dict.fromkeys(name for part in parts for name in part.segment_names)), **arrays)
 
     def __len__(self) -> int:
         return sum(len(getattr(self, name)) for name in RECORDS)

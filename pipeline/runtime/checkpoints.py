@@ -98,12 +98,16 @@ class Checkpoints:
             await self._positions.commit(map(self._position, feeds), beat=False)
             self._noted_at = time.monotonic()
 
-    def due(self, feed: Feed) -> bool:
-        """Saving costs in step with the state, so it waits until a replay would cost as much."""
+    def due(self, feed: Feed, state_bytes: int = 0) -> bool:
+        """Saving costs in step with the state, so it waits until a restart would read three times as much.
+
+        A log of new units is hardly larger than the state that it builds, and so serves as its checkpoint.
+        """
         if self._saving and self._saving.done():
             saved, self._saving = self._saving, None
             saved.result()
-        return self._saving is None and feed.unsaved > max(_LEAST_WORK, 2 * feed.saved_bytes)
+        worth_saving = 3 * max(state_bytes, feed.saved_bytes) - feed.saved_bytes
+        return self._saving is None and feed.unsaved > max(_LEAST_WORK, worth_saving)
 
     async def save(self, feed: Feed, snapshot: object) -> asyncio.Task[None]:
         """Call it only when all that the state has emitted is durable. It copies the state, and writes meanwhile."""

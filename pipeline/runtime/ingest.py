@@ -12,11 +12,14 @@ from .fragments import fragments
 from .inputs import Inputs
 from .messages import Gap, Survey
 from .positions import Cursor
-from .shuffle import Shipment, Shuffler
+from .shuffle import Shuffler
 from .stage import WAIT_MS, Stage
 
 _log = logging.getLogger("lagwise")
-_ROUND_BYTES = 48 << 20
+import os
+
+_ROUND_BYTES = int(os.environ.get("RB", 24)) << 20
+_GATHER_S = 0.4  # in a backlog: a message has a fixed cost in every later stage, so rounds are sent together
 _ROUND_S = 0.2  # once caught up: a round has a fixed cost, so events are left to gather
 _COMMIT_S = 1.0
 _NAME_AGAIN_S = 3600  # a slow clock, in the log
@@ -56,12 +59,15 @@ class Ingest(Stage):
             again = [cursor for key, cursor in inputs.cursors.items() if key[0] == recount and cursor.left]
             fetched += (await self._fetch(again, 0))[0]
         owned = set(map(id, inputs.cursors.values()))
-        await self._ship([(cursor, part) for cursor, part in fetched if id(cursor) in owned], heard_until_ms)
+        await self._take([(cursor, part) for cursor, part in fetched if id(cursor) in owned], heard_until_ms)
+        done = not any(cursor.left for cursor in inputs.cursors.values())
+        if done or self.waiting or not self._flowing or self._shuffler.gathered_s > _GATHER_S:
+            await self._ship(heard_until_ms)
         self._take_stock()
         if time.monotonic() - self._committed_at > _COMMIT_S:
             await inputs.commit()
             self._committed_at = time.monotonic()
-        if done := not any(cursor.left for cursor in inputs.cursors.values()):
+        if done:
             await asyncio.sleep(_ROUND_S - (time.monotonic() - began))
         elif self.waiting:
             _log.warning("still trying, but %s", self.waiting)
@@ -70,7 +76,7 @@ class Ingest(Stage):
 
     async def _fetch(self, cursors: list[Cursor], wait_ms: int) -> tuple[list[tuple[Cursor, Fetched]], set[str]]:
         """Also gives the name of the `experiments` topic, if that has news."""
-        most_bytes = _ROUND_BYTES // max(sum(cursor.left > 0 for cursor in cursors), len(cursors) // 3, 1)
+        most_bytes = _ROUND_BYTES // max(sum(cursor.left > 0 for cursor in cursors), len(cursors) // 6, 1)
         offsets = {cursor.partition: cursor.offset for cursor in cursors} | self.control.position
         epochs = {cursor.partition: cursor.position.epoch for cursor in cursors}
         parts = await self.connection.fetch(offsets, wait_ms, most_bytes, epochs)
@@ -78,7 +84,7 @@ class Ingest(Stage):
         changed = {self.control.partition.topic} if news and (news.size or news.end < 0) else set()
         return [(cursor, parts[cursor.partition]) for cursor in cursors if cursor.partition in parts], changed
 
-    async def _ship(self, fetched: list[tuple[Cursor, Fetched]], heard_until_ms: int) -> None:
+    async def _take(self, fetched: list[tuple[Cursor, Fetched]], heard_until_ms: int) -> None:
         sound = [(cursor, part) for cursor, part in fetched if part.end >= 0 and part.cut_at is None]
         gaps = [
             await self._skip_gap(cursor, part.cut_at)
@@ -86,19 +92,19 @@ class Ingest(Stage):
             if part.end < 0 or part.cut_at is not None
         ]
         gaps += [_unknown_loss(one, "its topic was made anew") for one in self._inputs.cursors.values() if one.remade]
-        making = self._shuffler.shipments(filled := [(cursor, part) for cursor, part in sound if part.size])
-        self._flowing, last = bool(filled or gaps), False
-        while not last:
-            shipment, last = await self.compute(next, making) if filled else next(making)
-            if last:
-                for cursor, part in sound:
-                    cursor.end = part.end
-                    cursor.pace.fetched(cursor.offset, cursor.end, heard_until_ms)
-                shipment.messages[0].gaps, survey = gaps, self._news(heard_until_ms)
-                for message in shipment.messages:
-                    message.survey = survey
-            await self._send(shipment)
-        self.waiting = shipment.waiting
+        self._shuffler.gaps += gaps
+        taking = self._shuffler.take(filled := [(cursor, part) for cursor, part in sound if part.size])
+        while filled and await self.compute(next, taking, False):
+            await self._send(None)
+        for cursor, part in sound:
+            cursor.end = part.end
+            cursor.pace.fetched(cursor.offset, cursor.end, heard_until_ms)
+        self._flowing, self.waiting = bool(filled or gaps), self._shuffler.waiting if filled else None
+
+    async def _ship(self, now_ms: int) -> None:
+        await self._send(self._news(now_ms))
+        for cursor in self._inputs.cursors.values():
+            cursor.shipped = cursor.position
 
     def _news(self, now_ms: int) -> Survey | None:
         """Only when it would close a window, or something else has changed, so that an idle pipeline is silent."""
@@ -116,16 +122,17 @@ class Ingest(Stage):
         self._announced, announced = news, self._announced
         return survey if news != announced else None
 
-    async def _send(self, shipment: Shipment) -> None:
+    async def _send(self, survey: Survey | None) -> None:
+        messages, rejected = self._shuffler.shipment(survey)
         await self.connection.write(
             {
                 Partition(self.log.topic("shuffle"), shard): fragments(pack(message))
-                for shard, message in enumerate(shipment.messages)
+                for shard, message in enumerate(messages)
                 if message.pieces or message.survey or message.gaps
             }
-            | {Partition(self.log.topic("rejected"), 0): shipment.rejected}
+            | {Partition(self.log.topic("rejected"), 0): rejected}
         )
-        if shipment.rejected:
+        if rejected:
             self._committed_at = 0.0  # nothing drops their repeats, so leave a restart little to repeat
 
     async def _skip_gap(self, cursor: Cursor, cut_at: int | None) -> Gap:

@@ -51,7 +51,7 @@ class Inputs:
             cursor.spans = spans_of(boundaries, cursor.partition, cursor.position.topic_id)
 
     async def commit(self) -> None:
-        await self._positions.commit(cursor.position for cursor in self.cursors.values())
+        await self._positions.commit(cursor.shipped for cursor in self.cursors.values() if cursor.shipped)
 
     def survey(self, now_ms: int) -> Survey:
         survey, window_ms = Survey(dict(self._partitions), {}, {}), self.shortest_window_ms

@@ -45,7 +45,7 @@ class Position(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return name + f"/recount {self.recount}" * bool(self.recount)
 
 
-@dataclass
+@dataclass(eq=False)
 class Cursor:
     position: Position
     remade: bool = False  # it was read under another id, and the loss is yet to be reported
@@ -53,6 +53,7 @@ class Cursor:
     recounted: range | None = None  # the offsets that a recount has to read
     end: int = 1 << 62  # until the first fetch, there may be a backlog
     pace: Pace = field(default_factory=Pace)
+    shipped: Position | None = None  # all that comes before it is durable in the shuffle
 
     @property
     def partition(self) -> Partition:

@@ -55,7 +55,7 @@ class Shards(Stage):
         self._flowing = any(part.size for part in fetched.values())
         await self.checkpoints.note(feeds)
         for feed, shard in sorted(self._owned.values(), key=lambda owned: -owned[0].unsaved):
-            if self.checkpoints.due(feed):
+            if self.checkpoints.due(feed, shard.join.stored_bytes):
                 await self.checkpoints.save(feed, shard.snapshot())
 
     def _join(self, messages: list[tuple[Shard, int, ShardMessage]]) -> dict[Partition, list[Record]]:

@@ -1,6 +1,9 @@
 """Decodes what was fetched, each record under the settings of its time, and sorts it into messages by unit."""
 
+import time
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from dataclasses import replace as with_fields
 from functools import lru_cache
 from itertools import pairwise
@@ -18,9 +21,8 @@ from ..model.catalog import Catalog
 from ..model.clock import wall_clock_ms
 from ..model.errors import LagwiseError
 from ..model.events import Events
-from ..model.registry import Registry
 from .control import Control
-from .messages import Piece, ShardMessage
+from .messages import Gap, Piece, ShardMessage, Survey
 from .metrics import EVENTS_READ, RECORDS_READ
 from .positions import Cursor
 from .rejections import Rejections
@@ -28,49 +30,76 @@ from .rejections import Rejections
 _ENOUGH_BYTES = 24 << 20  # held for sending
 
 
-class Shipment:
-    def __init__(self, registry: Registry) -> None:
-        self.messages = [ShardMessage.empty(registry.revision, wall_clock_ms()) for _ in range(registry.shards)]
-        self.rejected: list[Record] = []
-        self.size = 0
-        self.waiting: str | None = None  # why some records are left for later
+@dataclass
+class _Gathered:
+    """What one source has given under one revision."""
 
-    def add(self, source: str, revision: int, events: Events, ignored_goals: list[str]) -> None:
-        for message, own in zip(self.messages, events.split(len(self.messages)), strict=True):
-            if (piece := Piece.of(source, revision, own, ignored_goals)).records:
-                message.pieces.append(piece)
-        self.size += events.nbytes
+    events: list[Events] = field(default_factory=list)
+    ignored_goals: set[str] = field(default_factory=set)
 
 
 class Shuffler:
+    """Gathers what is read until it is shipped. It moves the cursors at once, so they run ahead of what is durable."""
+
+    waiting: str | None = None  # why some of the records last given are left for later
+
     def __init__(self, log: Log, control: Control) -> None:
         self._log, self._control, self._rejections, self._schemas = log, control, Rejections(), Schemas()
         self._decoder, self._catalog = lru_cache(32)(self._make_decoder), lru_cache(8)(self._make_catalog)
+        self._begin()
 
-    def shipments(self, fetched: list[tuple[Cursor, Fetched]]) -> Iterator[tuple[Shipment, bool]]:
-        """Each with whether it is the last. It moves the cursors, so commit them only when the last is durable."""
-        shipment, waiting = Shipment(self._control.registry), None
+    @property
+    def gathered_s(self) -> float:
+        return time.monotonic() - self._began
+
+    def take(self, fetched: list[tuple[Cursor, Fetched]]) -> Iterator[bool]:
+        """Yields whenever it holds so much that it must be shipped."""
+        self.waiting = None
         for cursor, part in fetched:
             try:
                 unpacked = part.unpack()
                 for revision, decoded in self._decode(cursor, unpacked):
-                    if recount := cursor.position.recount:
-                        self._keep_to_recount(decoded, recount)
-                    shipment.add(cursor.source, recount or revision, decoded.events, sorted(decoded.ignored_goals))
+                    self._gather(cursor, revision, decoded)
                     if not decoded.events.dropped["again"].all():
-                        shipment.rejected += self._rejections.records(cursor, decoded, unpacked.too_large)
-                    if shipment.size > _ENOUGH_BYTES:
-                        yield shipment, False
-                        shipment = Shipment(self._control.registry)
+                        self._rejected += self._rejections.records(cursor, decoded, unpacked.too_large)
+                    if self._size > _ENOUGH_BYTES:
+                        yield True
             except RegistryAwayError as error:
-                waiting = str(error)
+                self.waiting = str(error)
                 continue
             except LagwiseError as error:
                 raise LagwiseError(f"{cursor.partition}: {error}") from None
             cursor.move(offset=unpacked.next_offset, epoch=part.epoch)
             RECORDS_READ.labels(cursor.partition.topic).inc(len(unpacked.records.offset))
-        shipment.waiting = waiting
-        yield shipment, True
+
+    def shipment(self, survey: Survey | None) -> tuple[list[ShardMessage], list[Record]]:
+        """Hands over a message for each shard, and the records for the `rejected` topic."""
+        registry, rejected = self._control.registry, self._rejected
+        empty = replace(ShardMessage.empty(registry.revision, wall_clock_ms()), survey=survey)
+        messages = [replace(empty, pieces=[]) for _ in range(registry.shards)]
+        messages[0].gaps = self.gaps
+        for (_, source, revision), gathered in self._gathered.items():
+            goals = sorted(gathered.ignored_goals)
+            for message, own in zip(messages, Events.stack(gathered.events).split(len(messages)), strict=True):
+                if (piece := Piece.of(source, revision, own, goals)).records:
+                    message.pieces.append(piece)
+        self._begin()
+        return messages, rejected
+
+    def _begin(self) -> None:
+        self.gaps: list[Gap] = []
+        # By cursor too, since a partition that is lost and regained meanwhile is read from an earlier place again.
+        self._gathered: dict[tuple[Cursor, str, int], _Gathered] = defaultdict(_Gathered)
+        self._rejected: list[Record] = []
+        self._size, self._began = 0, time.monotonic()
+
+    def _gather(self, cursor: Cursor, revision: int, decoded: Decoded) -> None:
+        if recount := cursor.position.recount:
+            self._keep_to_recount(decoded, recount)
+        gathered = self._gathered[cursor, cursor.source, recount or revision]
+        gathered.events.append(decoded.events)
+        gathered.ignored_goals |= decoded.ignored_goals
+        self._size += decoded.events.nbytes
 
     def _decode(self, cursor: Cursor, unpacked: Unpacked) -> Iterator[tuple[int, Decoded]]:
         """Gives each batch with the revision that held when it was written."""

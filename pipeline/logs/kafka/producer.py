@@ -6,7 +6,6 @@ from collections import Counter
 from typing import NamedTuple
 
 from aiokafka import errors
-from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import InitProducerIdRequest
 
 from ...model.errors import LagwiseError
@@ -15,6 +14,7 @@ from .cluster import Cluster
 from .protocol.brokers import TIMEOUT_MS, Brokers, UnavailableError
 from .protocol.diagnosis import REFUSED_CODEC, MissingTopicError, error_for, explain
 from .protocol.packing import Sequenced, in_batches, pack_batch
+from .protocol.requests import Produce
 
 _SURVEY_S = 60.0  # new partitions are used after this long
 _FORGOTTEN = (errors.UnknownProducerId, errors.OutOfOrderSequenceNumber, errors.InvalidProducerEpoch)
@@ -88,9 +88,7 @@ class Producer:
             carried[partition] = [next(in_turn) for _ in own]
             batches[partition] = (pack_batch(own, Sequenced(*identity, self._sequences[partition]), self._compressed),)
         was_compressed = self._compressed
-        answers = await self._brokers.ask_leaders(
-            batches, lambda topics: ProduceRequest(None, -1, TIMEOUT_MS, topics), _ANSWERED
-        )
+        answers = await self._brokers.ask_leaders(batches, lambda topics: Produce(topics, TIMEOUT_MS), _ANSWERED)
         for partition, (error, *_) in answers.items():
             if error is None or isinstance(error, errors.DuplicateSequenceNumber):
                 self._sequences[partition] = (self._sequences[partition] + len(carried[partition])) % (1 << 31)

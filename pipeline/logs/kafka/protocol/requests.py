@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.metadata import MetadataRequest_v4
+from aiokafka.protocol.produce import ProduceRequest_v3, ProduceRequest_v7
 from aiokafka.protocol.types import (
     Array,
     Boolean,
@@ -92,6 +93,42 @@ class Metadata(Request[MetadataRequest_v4 | _MetadataV10]):  # type: ignore[misc
             TopicMetadata(error, name, "" if id == _NO_ID else id.hex(), {row[1]: row[2] for row in partitions})
             for error, name, id, _, partitions, *_ in rows
         ]
+
+
+class _CopiedOnce:
+    """aiokafka's own encoding copies each batch six times."""
+
+    def encode(self: Any) -> bytes:
+        parts = [
+            _NAME.encode(None),
+            Int16.encode(self.required_acks),
+            *map(Int32.encode, (self.timeout, len(self.topics))),
+        ]
+        for topic, batches in self.topics:
+            parts += _NAME.encode(topic), Int32.encode(len(batches))
+            for partition, batch in batches:
+                parts += Int32.encode(partition), Int32.encode(len(batch)), batch
+        return b"".join(parts)
+
+
+class _ProduceV3(_CopiedOnce, ProduceRequest_v3):  # type: ignore[misc]
+    pass
+
+
+class _ProduceV7(_CopiedOnce, ProduceRequest_v7):  # type: ignore[misc]
+    """The first that takes zstd."""
+
+
+class Produce(Request[_ProduceV3 | _ProduceV7]):  # type: ignore[misc]
+    """It is answered once every replica that is in sync has the batches."""
+
+    API_KEY = 0
+
+    def __init__(self, topics: list[tuple[str, list[tuple[int, bytes]]]], timeout_ms: int) -> None:
+        self._topics, self._timeout_ms = topics, timeout_ms
+
+    def build(self, version: Any) -> Any:
+        return version(None, -1, self._timeout_ms, self._topics)
 
 
 class _EpochEndAnswer(Response):  # type: ignore[misc]

@@ -12,7 +12,6 @@ from aiokafka.errors import OffsetOutOfRangeError
 from aiokafka.protocol.admin import DeleteRecordsRequest
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
-from aiokafka.protocol.produce import ProduceRequest
 
 from ....model.errors import LagwiseError
 from ...log import Partition, Record, Topic, Unpacked
@@ -20,7 +19,7 @@ from .. import topics as topic_settings
 from .brokers import TIMEOUT_MS, Brokers, UnavailableError
 from .diagnosis import UNSUPPORTED, error_for
 from .packing import in_batches, one_by_one, pack_batch
-from .requests import OffsetForLeaderEpoch
+from .requests import OffsetForLeaderEpoch, Produce
 
 if TYPE_CHECKING:
     from ..cluster import Cluster
@@ -166,7 +165,7 @@ class Wire(Brokers):
         queues = {partition: map(pack_batch, in_batches(own)) for partition, own in records.items()}
         first_offsets: dict[Partition, int] = {}
         while wave := {partition: (batch,) for partition, queue in queues.items() if (batch := next(queue, None))}:
-            answers = await self.ask_leaders(wave, lambda topics: ProduceRequest(None, -1, TIMEOUT_MS, topics))
+            answers = await self.ask_leaders(wave, lambda topics: Produce(topics, TIMEOUT_MS))
             first_offsets = {partition: answer[1] for partition, answer in answers.items()} | first_offsets
         return first_offsets
 
