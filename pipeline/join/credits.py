@@ -11,12 +11,12 @@ import numpy as np
 
 from ..model.catalog import CONVERSION, COUNT, REWARD, SUM
 from ..model.events import PRICE_LEFT_OUT, PRICED
-from ..native.kernel import Array, inline, kernel
-from .enrolments import Enrolments, Table, around, is_counted, time_of
+from ..native.kernel import Array, inline, kernel, prefetch
+from .enrolments import Enrolments, Table, around, is_counted, time_of, warm_row
 from .journal import CHANGE, DUPLICATE, EARLY, JOINED, LATE, ZERO, Credited
 from .lists import Lists, ListsSnapshot, Names
 from .responses import counts, is_tallied
-from .table import NOWHERE, Index, home_slot, next_slot, occupy, probe
+from .table import AHEAD, NEAR, NOWHERE, Index, warm, home_slot, next_slot, occupy, probe
 
 CREDIT = np.dtype(
     [
@@ -150,7 +150,10 @@ def _find_stops(credits: _Credits, first_new: int, since_ms: Array, stops: Array
 
 @kernel
 def _settle_each(credits: _Credits, table: Table, by_id: Index, rows: Array) -> None:
-    for row in rows:
+    for at, row in enumerate(rows):
+        later, sooner = credits.nodes[rows[min(at + AHEAD, len(rows) - 1)]], credits.nodes[rows[min(at + NEAR, len(rows) - 1)]]
+        warm(table.by_unit, later["key"], credits.metrics[later["scope"]]["experiment"])
+        warm_row(table, sooner["key"], sooner["check"], credits.metrics[sooner["scope"]]["experiment"])
         credit, response, previous = credits.rows[row], _response(credits, row), credits.nodes[row]["previous"]
         metric = credits.metrics[credits.nodes[row]["scope"]]
         credit["enrolment"] = _enrolment_for(credits, table, row, metric["experiment"])
@@ -234,6 +237,7 @@ def _index_each(credits: _Credits, by_id: Index, rows: Array) -> None:
 @kernel
 def _describe_each(credits: _Credits, table: Table, rows: Array, count: int, changes: Array) -> None:
     for at in range(len(rows)):
+        prefetch(table.rows, credits.rows[rows[min(at + NEAR, len(rows) - 1)]]["enrolment"])
         change, credit, response = changes[at], credits.rows[rows[at]], _response(credits, rows[at])
         enrolment, code = table.rows[credit["enrolment"]], credits.nodes[rows[at]]["scope"]
         metric, allocated = credits.metrics[code], time_of(enrolment)

@@ -7,9 +7,9 @@ import numpy as np
 from ..model.catalog import Catalog
 from ..model.events import ALLOCATIONS, Details, Events
 from ..model.sums import pick
-from ..native.kernel import Array, inline, kernel
+from ..native.kernel import Array, inline, kernel, prefetch
 from .journal import Enrolled
-from .table import AHEAD, NOWHERE, Index, Pool, home_slot, next_slot, occupy, probe, warm
+from .table import AHEAD, NEAR, NOWHERE, Index, Pool, home_slot, next_slot, occupy, probe, warm
 
 ENROLMENT = np.dtype(
     [
@@ -188,11 +188,22 @@ def around(table: Table, key: np.uint64, check: int, experiment: int, time: int)
     return before, after, slot
 
 
+@inline
+def warm_row(table: Table, key: np.uint64, check: int, experiment: int) -> None:
+    """Asks for the row that `around` will look at first. Its slot should be warm by now."""
+    row = probe(table.by_unit, home_slot(table.by_unit, key, experiment), check)[1]
+    prefetch(table.rows, row)
+    prefetch(table.rows, row + 1)  # a row may lie across two cache lines
+
+
 @kernel
 def _enrol_each(table: Table, batch: _Batch) -> None:
+    last = len(batch.allocations) - 1
     for at in range(len(batch.allocations)):
-        later, allocation = batch.allocations[min(at + AHEAD, len(batch.allocations) - 1)], batch.allocations[at]
+        later, sooner = batch.allocations[min(at + AHEAD, last)], batch.allocations[min(at + NEAR, last)]
         warm(table.by_unit, later["key"], table.arms[later["arm"]]["experiment"])
+        warm_row(table, sooner["key"], sooner["check"], table.arms[sooner["arm"]]["experiment"])
+        allocation = batch.allocations[at]
         experiment = table.arms[allocation["arm"]]["experiment"]
         rules, tally = table.experiments[experiment], batch.tallies[experiment]
         tally["newest_ms"] = max(tally["newest_ms"], allocation["time"])

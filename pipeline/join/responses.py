@@ -7,8 +7,8 @@ import numpy as np
 from ..model.catalog import SUM, Catalog
 from ..model.events import PRICED, RESPONSE_FIELDS
 from ..native.kernel import Array, inline, kernel
-from .enrolments import Table, around
-from .table import AHEAD, NOWHERE, warm
+from .enrolments import Table, around, warm_row
+from .table import AHEAD, NEAR, NOWHERE, warm
 
 HELD = np.dtype([*RESPONSE_FIELDS, ("copy", "?")])  # a copy came through an alias, and goes no further
 _OFFERS_AT_ONCE = 1 << 15
@@ -77,12 +77,14 @@ def _find_offers(
     while at < len(rows) and size + len(metrics) <= found.shape[1]:
         later, unit, response = rows[min(at + AHEAD, len(rows) - 1)], nodes[rows[at]], held[rows[at]]
         warm(table.by_unit, nodes[later]["key"], held[later]["first_experiment"])
+        sooner = rows[min(at + NEAR, len(rows) - 1)]
+        warm_row(table, nodes[sooner]["key"], nodes[sooner]["check"], held[sooner]["first_experiment"])
         first, end = np.int64(response["first_experiment"]), np.int64(response["end_experiment"])
         if only[at] != NOWHERE:
             first, end = max(first, only[at]), min(end, only[at] + 1)
         for experiment in range(first, end):
-            if experiment + AHEAD < end:
-                warm(table.by_unit, unit["key"], experiment + AHEAD)
+            if experiment + NEAR < end:
+                warm(table.by_unit, unit["key"], experiment + NEAR)
             # By its own `remember`, so that what another experiment holds on to changes none of its counts.
             rules, looked = table.experiments[experiment], False
             if not rules["live"] or 1000 * (now_s - 1 - response["arrived_s"]) > rules["remember_ms"]:

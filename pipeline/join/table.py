@@ -9,7 +9,8 @@ from ..model.errors import LagwiseError
 from ..native.kernel import Array, inline, prefetch, words_before
 
 NOWHERE = -1
-AHEAD = 40  # how many rows ahead a loop asks for the slot that it will need
+AHEAD = 64  # how many rows ahead a loop asks for the slot that it will need
+NEAR = 24  # and for the row that the slot names
 
 _U = np.uint64
 _SMALL_BYTES, _LARGE_BYTES = 1 << 20, 33 << 20  # glibc never takes more than 32 MiB from its heap
