@@ -28,7 +28,12 @@ _TRACKED = {
     },
     "aliases": {"anonymousId": "unit", "userId": "alias", "timestamp": "time"},
 }
-_BROWSER = "Mozilla/5.0 (Macintosh; Intel Mac OS X 10_15_7) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/141.0.0.0"
+_BROWSERS = [
+    f"Mozilla/5.0 ({system}) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/{version}.0.0.0"
+    for system in ("Macintosh; Intel Mac OS X 10_15_7", "Windows NT 10.0; Win64; x64", "Linux; Android 10; K")
+    for version in range(138, 142)
+]
+_PAGES = ("checkout/review", "cart", "products/walking-boots", "products/rain-jacket-blue", "search")
 
 
 def roles(workload):
@@ -94,6 +99,12 @@ def _time(workload, times_ms):
 def _tracked(kind, columns, values):
     """About 1 KB, in the shape of Segment's and RudderStack's events. Those who log in order under their login."""
     login, anonymous = _quoted(_ids("user-", columns["unit"])), values["unit"]
+    random = np.random.default_rng(0)
+
+    def one_of(choices):
+        """What differs from one visitor to the next, so that no reader can pass over it as a constant."""
+        return pa.array(map(json.dumps, choices)).take(random.integers(len(choices), size=len(columns["unit"])))
+
     if kind == "allocations":
         login, own = "null", {"experiment_name": values["experiment"], "variation_name": values["arm"]}
     elif kind == "responses":
@@ -109,21 +120,23 @@ def _tracked(kind, columns, values):
         "messageId": _quoted(_ids("ajs-next-1767225600000-", columns["time"])),
         "anonymousId": anonymous,
         "userId": login,
-        "properties": own | {"category": '"Checkout"', "items_in_cart": "3"},
+        "properties": own | {"category": '"Checkout"', "items_in_cart": one_of(range(12))},
         "context": {
-            "ip": '"203.0.113.57"',
-            "locale": '"en-GB"',
-            "userAgent": json.dumps(_BROWSER),
+            "ip": one_of([f"203.0.113.{number}" for number in range(256)]),
+            "locale": one_of(["en-GB", "en-US", "de-DE", "fr"]),
+            "userAgent": one_of(_BROWSERS),
             "library": {"name": '"analytics.js"', "version": '"next-1.81.0"'},
             "page": {
-                "path": '"/checkout/review"',
-                "referrer": '"https://shop.example/cart"',
-                "title": '"Review your order | Example Shop"',
-                "url": '"https://shop.example/checkout/review?utm_source=newsletter&utm_medium=email"',
+                "path": one_of([f"/{page}" for page in _PAGES]),
+                "referrer": one_of([f"https://shop.example/{page}" for page in _PAGES]),
+                "title": one_of([f"{page} | Example Shop" for page in _PAGES]),
+                "url": one_of(
+                    [f"https://shop.example/{page}?utm_source=newsletter&utm_medium=email" for page in _PAGES]
+                ),
             },
-            "campaign": {"source": '"newsletter"', "medium": '"email"', "name": '"winter"'},
-            "screen": {"width": "1728", "height": "1117", "density": "2"},
-            "location": {"country": values.get("country", '"US"'), "city": '"Springfield"'},
+            "campaign": {"source": one_of(["newsletter", "search"]), "medium": '"email"', "name": '"winter"'},
+            "screen": {"width": one_of([390, 1440, 1728]), "height": one_of([844, 1117]), "density": one_of([1, 2, 3])},
+            "location": {"country": values.get("country", '"US"'), "city": one_of(["Springfield", "Leeds", "Pune"])},
             "device": {"type": values.get("device", '"desktop"')},
         },
         "integrations": {"All": "true"},
