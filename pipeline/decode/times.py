@@ -12,7 +12,7 @@ import numpy as np
 from ..model.config import Layout
 from ..model.errors import LagwiseError
 from ..model.limits import EARLIEST_MS
-from ..native.kernel import Array, byte_at, inline, kernel
+from ..native.kernel import Array, byte_at, inline, kernel, word_at
 from .columns import FALSE, NULL, Lists, Text
 from .dates import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, UnsettledError, spelled_time, whole_hours
 from .hashing import each_distinct
@@ -26,6 +26,7 @@ _FAR_MS = 1 << 42  # the year 2109
 _END_OF_TIME_MS = 4_102_272_000_000  # 2099-12-30: the first of the dates that stand for "not yet"
 _QUARTER_HOUR_MS, _QUARTERS = 900_000, 1024
 _MANY_TIMES = 10
+_MINUTE_BYTES = len("2026-03-01T10:00")
 _T, _Z, _U, _C = b"tzuc"
 _MONTH_DAYS = np.array([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _NEVER = re.compile(r"never|[-+]?inf(inity)?|0+([-/.: T]0+)+Z?|(0?0/0?1|0?1/0?0)/1900\b.*", re.IGNORECASE)
@@ -188,19 +189,36 @@ def _read_fractional(numbers: Array, times: Array, spans: Array) -> None:
 
 @kernel
 def _read_text(data: Array, start: Array, end: Array, form: Array, times: Array, spans: Array, local: Array) -> None:
+    # Most ISO times are in the same minute as the last one, which is then not read again.
+    last, day_ms, minute = -1, BAD_TIME, -1
     for row in range(len(form)):
         first, stop = int(np.int64(start[row])), int(np.int64(end[row]))
         if form[row] <= NULL or first == stop:
             times[row] = NO_TIME
             continue
-        at, leading = _digits(data, first, stop, 19)
-        if at == stop:
-            times[row], spans[row] = _from_whole(leading) if leading >= 0 else (_FAR_MS, 1)
-        elif at == first + 4 and byte_at(data, at) == MINUS:
-            times[row], spans[row], local[row] = _from_calendar(data, at + 1, stop, leading)
-        else:
-            at, number = number_at(data, first, stop, DOT)
-            times[row], spans[row] = _from_fractional(number) if at == stop and np.isfinite(number) else (BAD_TIME, 1)
+        at = first + _MINUTE_BYTES
+        if at > stop or last < 0 or _two_words(data, first) != _two_words(data, last):
+            at, leading = _digits(data, first, stop, 19)
+            if at != first + 4 or peek(data, at, stop) != MINUS:
+                times[row], spans[row] = _from_unix(data, first, at, stop, leading)
+                continue
+            at, day_ms, minute = _up_to_minute(data, at + 1, stop, leading)
+            last = first if at == first + _MINUTE_BYTES else -1
+        times[row], spans[row], local[row] = _from_minute(data, at, stop, day_ms, minute)
+
+
+@inline
+def _two_words(data: Array, at: int) -> tuple[np.uint64, np.uint64]:
+    return word_at(data, at), word_at(data, at + 8)
+
+
+@inline
+def _from_unix(data: Array, first: int, at: int, stop: int, leading: int) -> tuple[int, int]:
+    """`leading` is the value of the digits from `first` to `at`."""
+    if at == stop:
+        return _from_whole(leading) if leading >= 0 else (_FAR_MS, 1)
+    at, number = number_at(data, first, stop, DOT)
+    return _from_fractional(number) if at == stop and np.isfinite(number) else (BAD_TIME, 1)
 
 
 @inline
@@ -215,30 +233,29 @@ def _digits(data: Array, at: int, stop: int, most: int) -> tuple[int, int]:
 
 
 @inline
-def _from_calendar(data: Array, at: int, stop: int, year: int) -> tuple[int, int, bool]:
-    """The rest of an ISO 8601 time after its year: its start, its span, and whether it names no zone."""
+def _up_to_minute(data: Array, at: int, stop: int, year: int) -> tuple[int, int, int]:
+    """An ISO 8601 time after its year: where its minute ends, its day or BAD_TIME, and its minute of the day or -1."""
     at, month = _digits(data, at, stop, 2)
     at, day = _digits(data, at + 1, stop if peek(data, at, stop) == MINUS else at, 2)
     leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
     if not (1 <= month <= 12 and 1 <= day <= _MONTH_DAYS[month] - (month == 2 and not leap)):
-        return BAD_TIME, 1, False
+        return at, BAD_TIME, -1
     year -= month <= 2  # counted from March, a year ends with its leap day
     days = 365 * year + year // 4 - year // 100 + year // 400 + (153 * ((month + 9) % 12) + 2) // 5 + day - 719_469
     if at == stop:
-        return days * DAY_MS, DAY_MS, True
+        return at, days * DAY_MS, -1
     if byte_at(data, at) != SPACE and byte_at(data, at) | LOWER_CASE != _T:
-        return BAD_TIME, 1, False
-    at, clock_ms, span_ms = _clock(data, at + 1, stop)
-    if clock_ms < 0:
-        return BAD_TIME, 1, False
-    end, offset_ms = _zone(data, at + (peek(data, at, stop) == SPACE), stop)
-    return days * DAY_MS + clock_ms - offset_ms if end == stop else BAD_TIME, span_ms, at == stop
+        return at, BAD_TIME, -1
+    at, hour = _digits(data, at + 1, stop, 2)
+    at, minute = _digits(data, at + 1, stop if peek(data, at, stop) == COLON else at, 2)
+    return (at, days * DAY_MS, hour * 60 + minute) if hour >= 0 and 0 <= minute < 60 else (at, BAD_TIME, -1)
 
 
 @inline
-def _clock(data: Array, at: int, stop: int) -> tuple[int, int, int]:
-    at, hour = _digits(data, at, stop, 2)
-    at, minute = _digits(data, at + 1, stop if peek(data, at, stop) == COLON else at, 2)
+def _from_minute(data: Array, at: int, stop: int, day_ms: int, minute: int) -> tuple[int, int, bool]:
+    """Reads the rest of it. Gives its start, its span, and whether it names no zone."""
+    if minute < 0:
+        return (BAD_TIME, 1, False) if day_ms == BAD_TIME else (day_ms, DAY_MS, True)
     second, fraction_ms, span_ms = 0, 0, MINUTE_MS
     if peek(data, at, stop) == COLON:
         at, second = _digits(data, at + 1, stop, 2)
@@ -247,9 +264,11 @@ def _clock(data: Array, at: int, stop: int) -> tuple[int, int, int]:
             at, worth_ms, span_ms = at + 1, 100, 1
             while is_digit(peek(data, at, stop)):
                 at, fraction_ms, worth_ms = at + 1, fraction_ms + worth_ms * (byte_at(data, at) - ZERO), worth_ms // 10
-    seconds = (hour * 60 + minute) * 60 + second
-    valid = hour >= 0 and 0 <= minute < 60 and 0 <= second <= 60 and seconds <= 86_400
-    return at, seconds * 1000 + fraction_ms if valid else -1, span_ms
+    seconds = minute * 60 + second
+    if not (0 <= second <= 60 and seconds <= 86_400):
+        return BAD_TIME, 1, False
+    end, offset_ms = _zone(data, at + (peek(data, at, stop) == SPACE), stop)
+    return day_ms + seconds * 1000 + fraction_ms - offset_ms if end == stop else BAD_TIME, span_ms, at == stop
 
 
 @inline

@@ -40,10 +40,10 @@ def skip_string(data: Array, at: int, stop: int) -> tuple[int, int]:
     """From after the opening quote to the closing one. The form is ABSENT if the string is broken."""
     form = TEXT
     while True:
-        if at + 16 <= len(data):
+        if at + 32 <= len(data):
             plain = plain_bytes(data, at)
             at += plain
-            if plain == 16 and at < stop:
+            if plain == 32 and at < stop:
                 continue
         byte = peek(data, at, stop)
         if byte == QUOTE:

@@ -16,7 +16,7 @@ from .enrolments import Enrolments, Table, around, is_counted, time_of, warm_row
 from .journal import CHANGE, DUPLICATE, EARLY, JOINED, LATE, ZERO, Credited
 from .lists import Lists, ListsSnapshot, Names
 from .responses import counts, is_tallied
-from .table import AHEAD, NEAR, NOWHERE, Index, warm, home_slot, next_slot, occupy, probe
+from .table import AHEAD, NEAR, NOWHERE, Index, home_slot, next_slot, occupy, probe, warm
 
 CREDIT = np.dtype(
     [
@@ -151,7 +151,10 @@ def _find_stops(credits: _Credits, first_new: int, since_ms: Array, stops: Array
 @kernel
 def _settle_each(credits: _Credits, table: Table, by_id: Index, rows: Array) -> None:
     for at, row in enumerate(rows):
-        later, sooner = credits.nodes[rows[min(at + AHEAD, len(rows) - 1)]], credits.nodes[rows[min(at + NEAR, len(rows) - 1)]]
+        later, sooner = (
+            credits.nodes[rows[min(at + AHEAD, len(rows) - 1)]],
+            credits.nodes[rows[min(at + NEAR, len(rows) - 1)]],
+        )
         warm(table.by_unit, later["key"], credits.metrics[later["scope"]]["experiment"])
         warm_row(table, sooner["key"], sooner["check"], credits.metrics[sooner["scope"]]["experiment"])
         credit, response, previous = credits.rows[row], _response(credits, row), credits.nodes[row]["previous"]

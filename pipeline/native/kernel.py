@@ -18,7 +18,7 @@ from .compiling import KERNELS, LISTENERS
 
 Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
+_I8, _I32, _I64 = map(ir.IntType, (8, 32, 64))
 
 # Kernels allocate nothing, so they can do without reference counts, which would cost more than their work.
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -125,16 +125,16 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 @operation
 def plain_bytes(_: Any, data: Any, at: Any) -> Any:
-    """How many of the next sixteen bytes come before a quote, a backslash, a control or a non-ASCII byte."""
+    """How many of the next 32 bytes come before a quote, a backslash, a control or a non-ASCII byte."""
 
     def generate(context: Any, builder: Any, *call: Any) -> Any:
-        vector = ir.VectorType(_I8, 16)
+        vector = ir.VectorType(_I8, 32)
         block = builder.load(_address(context, builder, call, vector), align=1)
         quote, backslash, outside = (
-            builder.icmp_signed(relation, block, vector([ord(character)] * 16))
+            builder.icmp_signed(relation, block, vector([ord(character)] * 32))
             for relation, character in (("==", '"'), ("==", "\\"), ("<", " "))
         )
-        special = builder.bitcast(builder.or_(builder.or_(quote, backslash), outside), _I16)
+        special = builder.bitcast(builder.or_(builder.or_(quote, backslash), outside), _I32)
         return builder.zext(builder.cttz(special, ir.IntType(1)(0)), _I64)
 
     return types.int64(data, types.int64), generate
@@ -154,3 +154,16 @@ def words_before(_: Any, words: Any, at: Any, wanted: Any, mask: Any) -> Any:
         return builder.zext(builder.cttz(builder.bitcast(found, _I8), ir.IntType(1)(0)), _I64)
 
     return types.int64(words, types.int64, types.int64, types.int64), generate
+
+
+@operation
+def equal_bytes(_: Any, data: Any, at: Any, other: Any, other_at: Any) -> Any:
+    """How many of the next 32 bytes of each come before the first that differs."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        calls = ((types.void(*signature.args[of : of + 2]), arguments[of : of + 2]) for of in (0, 2))
+        blocks = (builder.load(_address(context, builder, call, ir.VectorType(_I8, 32)), align=1) for call in calls)
+        differing = builder.bitcast(builder.icmp_unsigned("!=", *blocks), _I32)
+        return builder.zext(builder.cttz(differing, ir.IntType(1)(0)), _I64)
+
+    return types.int64(data, types.int64, other, types.int64), generate

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...model.limits import MAX_NESTING
-from ...native.kernel import Array, inline, lowest_bit, routine, word_at
-from ..columns import ABSENT, LIST, OTHER, TEXT
+from ...native.kernel import Array, byte_at, equal_bytes, inline, lowest_bit, routine
+from ..columns import ABSENT, ESCAPED, LIST, OTHER, TEXT
 from ..tokens import (
     CLOSE_LIST,
     CLOSE_OBJECT,
@@ -26,8 +26,9 @@ from ..tokens import (
 
 VALID, BROKEN, NOT_OBJECT, TOO_DEEP = range(4)
 
-# A row for each scalar of an object, and one for its end: the span of the text before it, and its path.
-_STEP = np.dtype([("start", "i8"), ("size", "i8"), ("path", "i8")])
+# A row for each scalar of an object, and one for its end: where the text before it starts, that text's size, and the
+# scalar's own size, form and path. The size is 0 once another event has had another scalar there.
+_STEP = np.dtype([(name, "i8") for name in ("start", "lead", "size", "form", "path")])
 _END, _UNUSABLE = -2, -3  # in place of a path
 _MOST_STEPS = 500
 MOST_KEYS = 62
@@ -53,7 +54,7 @@ class Keys(NamedTuple):
         breaks = np.zeros(width, np.int64)
         for bit, key in enumerate(encoded):
             breaks[[at for at, byte in enumerate(key + b".") if byte == DOT]] |= 1 << bit
-        spelling = np.frombuffer(b"".join(key.ljust(width) for key in encoded), np.uint8)
+        spelling = np.frombuffer(b"".join(key.ljust(width) for key in encoded) + bytes(32), np.uint8)
         containers = sum(wanted << bit for bit, wanted in enumerate(keys.values()))
         return cls(spelling, np.array(list(map(len, encoded))), breaks, containers, breaks, breaks, breaks)
 
@@ -75,20 +76,23 @@ class Spans(NamedTuple):
 
 @inline
 def scan_alike(data: Array, at: int, stop: int, shape: Array, found: Spans, row: int) -> tuple[int, int]:
-    """Most events differ from the one before only in their scalars, and then all the rest need only be compared."""
-    for index in range(len(shape)):
+    """Most events differ from an earlier one only in some scalars, and then all the rest need only be compared."""
+    for index in range(len(shape) * (shape[0]["path"] != _UNUSABLE)):
         step = shape[index]
-        if (
-            step["path"] == _UNUSABLE
-            or at + step["size"] > stop
-            or not _same(data, at, data, step["start"], step["size"])
-        ):
+        whole = step["lead"] + step["size"] + (step["size"] > 0)  # a byte more, or a number might go on
+        same = _common_size(data, at, data, step["start"], min(whole, stop - at))
+        if same < step["lead"]:
             break
         if step["path"] == _END:
-            return at + step["size"], VALID
-        at, form = _scan_scalar(data, at + step["size"], stop, found, step["path"], row)
-        if form == ABSENT:
-            break
+            return at + same, VALID
+        if step["size"] and same == whole:
+            end, form = at + whole - 1, step["form"]
+        else:
+            (end, form), step["size"] = _skip_scalar(data, at + step["lead"], stop), 0
+            if form == ABSENT:
+                break
+        _mark(found, step["path"], row, at + step["lead"], end, form)
+        at = end
     return at, BROKEN
 
 
@@ -117,9 +121,17 @@ def scan_object(
                 found.start[path, row], found.form[path, row] = at - 1, LIST if byte == OPEN_LIST else OTHER
                 levels[depth, 2], reusable = path, False
         else:
-            shape[steps]["start"], shape[steps]["size"], shape[steps]["path"] = since, at - since, path
-            at, form = _scan_scalar(data, at, stop, found, path, row)
-            steps, since = min(steps + 1, _MOST_STEPS), at
+            end, form = _skip_scalar(data, at, stop)
+            _mark(found, path, row, at, end, form)
+            step = shape[steps]
+            step["start"], step["lead"], step["size"], step["form"], step["path"] = (
+                since,
+                at - since,
+                end - at,
+                form,
+                path,
+            )
+            steps, since, at = min(steps + 1, _MOST_STEPS), end, end
             if form == ABSENT:
                 break
 
@@ -130,7 +142,8 @@ def scan_object(
             depth, objects, opened, at = depth - 1, objects >> 1, False, closer + 1
             closer = skip_blanks(data, at, stop, multiline)
         if depth == 0:
-            shape[steps]["start"], shape[steps]["size"], shape[steps]["path"], flaw = since, at - since, _END, VALID
+            step, flaw = shape[steps], VALID
+            step["start"], step["lead"], step["size"], step["path"] = since, at - since, 0, _END
             break
         if not opened and peek(data, closer, stop) != COMMA:
             break
@@ -153,27 +166,32 @@ def scan_object(
 
 
 @inline
-def _scan_scalar(data: Array, at: int, stop: int, found: Spans, path: int, row: int) -> tuple[int, int]:
-    quoted = peek(data, at, stop) == QUOTE
-    end, form = skip_string(data, at + 1, stop) if quoted else skip_bare(data, at, stop)
-    if path >= 0:
-        cell = np.uint64(path), np.uint64(row)
-        found.start[cell], found.end[cell], found.form[cell] = at + quoted, end, form
-    return end + quoted, form
+def _skip_scalar(data: Array, at: int, stop: int) -> tuple[int, int]:
+    if peek(data, at, stop) != QUOTE:
+        return skip_bare(data, at, stop)
+    end, form = skip_string(data, at + 1, stop)
+    return end + 1, form
 
 
 @inline
-def _same(data: Array, at: int, other: Array, other_at: int, size: int) -> bool:
-    if max(at + size - len(data), other_at + size - len(other)) > -8:  # no room to read whole words
-        while size and data[at + size - 1] == other[other_at + size - 1]:
-            size -= 1
-        return size == 0
-    differing = np.uint64(0)
-    while size > 8:
-        differing |= word_at(data, at) ^ word_at(other, other_at)
-        at, other_at, size = at + 8, other_at + 8, size - 8
-    last = (word_at(data, at) ^ word_at(other, other_at)) << np.uint64(64 - 8 * size)
-    return size == 0 or not differing | last
+def _mark(found: Spans, path: int, row: int, start: int, end: int, form: int) -> None:
+    if path >= 0:
+        cell, quoted = (np.uint64(path), np.uint64(row)), form in (TEXT, ESCAPED)
+        found.start[cell], found.end[cell], found.form[cell] = start + quoted, end - quoted, form
+
+
+@inline
+def _common_size(data: Array, at: int, other: Array, other_at: int, most: int) -> int:
+    """How many bytes are the same in both, up to `most`."""
+    size, room = 0, min(len(data) - at, len(other) - other_at)
+    while size + 32 <= room:
+        equal = equal_bytes(data, at + size, other, other_at + size)
+        if size + 32 >= most or equal < 32:
+            return int(min(size + equal, most))
+        size += 32
+    while size < min(most, room) and byte_at(data, at + size) == byte_at(other, other_at + size):
+        size += 1
+    return size
 
 
 @inline
@@ -184,7 +202,7 @@ def _follow(data: Array, start: int, end: int, keys: Keys, through: int, common:
     while candidates:
         candidate = lowest_bit(candidates)
         candidates &= candidates - 1
-        if not _same(data, start, keys.spelling, candidate * len(keys.breaks) + common, end - start):
+        if _common_size(data, start, keys.spelling, candidate * len(keys.breaks) + common, end - start) < end - start:
             continue
         if keys.length[candidate] == length:
             path = candidate
