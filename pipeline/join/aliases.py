@@ -9,15 +9,16 @@ import logging
 import numpy as np
 
 from ...agents.state import State
-from ..model.events import RECEIPTS, RESPONSE_FIELDS, RESPONSES, Events, spread
+from ..model.events import RECEIPTS, RESPONSES, Events, spread
 from ..model.limits import MAX_LINKS
-from ..model.sums import Cells, Sums, combine, concatenate, matrix, pick
+from ..model.sums import Cells, Sums, columns_of, combine, concatenate, filled, matrix, pick
 from ..native.kernel import Array
 from .journal import DUPLICATE, LATE
 from .lists import Lists, ListsSnapshot, Names
 
 LINK = np.dtype([("unit_key", "u8"), ("unit_check", "u4")])
 _RECEIPTS = "origin metric", "matched timely"
+_NO_RECEIPTS = Cells.empty(*_RECEIPTS)
 
 
 class AliasesSnapshot(State):
@@ -56,8 +57,7 @@ class Aliases:
             logging.getLogger("lagwise").warning("%d links are rejected: an alias has at most %d", rejected, MAX_LINKS)
         new = links.take(np.sort(by_alias[allowed & (by_alias >= len(known))]) - len(known))
         added = self.links.push(Names.of(new))
-        for field in ("unit_key", "unit_check"):
-            self.links.rows[field][added] = new[field]
+        filled(self.links.rows[added], columns_of(new))
         return np.arange(added.start, added.stop), rejected
 
     def waiting_for(self, links: Array) -> tuple[Array, Array]:
@@ -78,14 +78,11 @@ class Aliases:
         serial = (self._origins + np.arange(len(unnamed))).astype(np.uint64)
         held["origin"][unnamed] = self._responses.nodes["key"][unnamed] + (serial << np.uint64(1)) | np.uint64(1)
         self._origins += len(unnamed)
-        copies, originals, units = (
-            np.zeros(len(responses), RESPONSES),
-            held.take(responses),
+        copies, units = (
+            filled(np.zeros(len(responses), RESPONSES), columns_of(held.take(responses))),
             self.links.rows.take(links),
         )
         copies["key"], copies["check"] = units["unit_key"], units["unit_check"]
-        for field, _ in RESPONSE_FIELDS:
-            copies[field] = originals[field]
         self._copies.append(copies)
 
     def write_receipts(self, changes: Array) -> None:
@@ -98,11 +95,7 @@ class Aliases:
             self._unsent.append(cells)
 
     def take_receipts(self, receipts: Array, tallies: Array) -> None:
-        cells = Cells.empty(*_RECEIPTS, len(receipts))
-        for part in (cells.keys, cells.totals):
-            for field in part.dtype.names or ():
-                part[field] = receipts[field]
-        cells = combine(cells)
+        cells = combine(_NO_RECEIPTS.like(columns_of(receipts), len(receipts)))
         rows = self._receipts.rows_for(cells.keys)
         before = self._receipts.totals[rows]
         self._receipts.totals[rows] = after = before + matrix(cells.totals)
@@ -114,11 +107,9 @@ class Aliases:
     def onward(self) -> Events:
         if not (self._copies or self._unsent):
             return Events.of()
-        cells = combine(Cells.stack([Cells.empty(*_RECEIPTS), *self._unsent]))
-        receipts, copies = np.zeros(len(cells), RECEIPTS), concatenate([np.zeros(0, RESPONSES), *self._copies])
-        for part in (cells.keys, cells.totals):
-            for field in part.dtype.names or ():
-                receipts[field] = part[field]
+        cells = combine(Cells.stack([_NO_RECEIPTS, *self._unsent]))
+        receipts = filled(np.zeros(len(cells), RECEIPTS), columns_of(cells.keys, cells.totals))
+        copies = concatenate([np.zeros(0, RESPONSES), *self._copies])
         receipts["check"] = spread(receipts["metric"])  # they are few, and a message to every shard would cost more
         for records in (copies, receipts):
             records["place"] = self._sent + np.arange(len(records))

@@ -4,10 +4,10 @@ import numpy as np
 
 from ..model.catalog import Catalog
 from ..model.events import Events
-from ..model.sums import Cells, combine, pick
+from ..model.sums import Cells, columns_of, combine, pick
 from .journal import ALLOCATION_TALLIES, RESPONSE_TALLIES, Tallied
 
-_OWNER = "response first_experiment end_experiment goal"
+_OWNERS = Cells.empty("response first_experiment end_experiment goal", "events")
 
 
 def tally_dropped(events: Events, catalog: Catalog) -> Tallied:
@@ -17,11 +17,7 @@ def tally_dropped(events: Events, catalog: Catalog) -> Tallied:
         return Tallied(*tallies, events.segment_names, 0, 0, 0, 0, 0)
     rejected, response, stray = dropped["rejected"], dropped["response"], dropped["end_experiment"] == 0
     owned = pick(dropped, rejected & ~stray)
-    cells = Cells.empty(_OWNER, "events", len(owned))
-    for name in _OWNER.split():
-        cells.keys[name] = owned[name]
-    cells.totals["events"] = 1
-    cells = combine(cells)
+    cells = combine(_OWNERS.like(columns_of(owned) | {"events": np.ones(len(owned))}, len(owned)))
     for (is_response, first, end, goal), (count,) in zip(cells.keys.tolist(), cells.totals.tolist(), strict=True):
         if is_response:
             reads = (metrics["tallies_goal"] & (metrics["goal"] == goal)) | (

@@ -3,10 +3,12 @@
 import numpy as np
 
 from ..model.catalog import Catalog
-from ..model.sums import Cells, Sums
+from ..model.sums import columns_of, distinct_keys, fields, filled
 from ..native.kernel import Array
 from .enrolments import ARRIVED_S, LATEST_S, Enrolments
 from .lists import Lists
+
+_AUDIENCE = fields("first_experiment end_experiment goal")
 
 
 def enrolments_to_keep(enrolments: Enrolments, credits: Lists, responses: Lists, newest_ms: Array, now_s: int) -> Array:
@@ -32,14 +34,12 @@ def enrolments_to_keep(enrolments: Enrolments, credits: Lists, responses: Lists,
 
 def responses_to_keep(responses: Lists, credits: Lists, catalog: Catalog, now_s: int) -> Array:
     """Those that are credited, and those for which some experiment that reads them still waits."""
-    audiences = Cells.empty("first_experiment end_experiment goal", "unused", len(responses))
-    for field in ("first_experiment", "end_experiment", "goal"):
-        audiences.keys[field] = responses.rows[field]
-    audience = Sums(audiences[:0]).rows_for(audiences.keys)
+    audiences = filled(np.empty(len(responses), _AUDIENCE), columns_of(responses.rows))
+    firsts, audience = distinct_keys(audiences)
     waits_ms = np.where(
         catalog.reads & catalog.experiments["live"][:, None], catalog.experiments["remember_ms"][:, None], -1
     )
-    distinct = audiences.keys[np.unique(audience, return_index=True)[1]].tolist()
+    distinct = audiences[firsts].tolist()
     longest_ms = np.array([waits_ms[first:end, goal].max(initial=-1) for first, end, goal in distinct], np.int64)
     kept: Array = _waited_ms(responses.rows["arrived_s"], now_s) <= longest_ms[audience]
     kept[credits.rows["response"]] = True

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...agents.state import State
 from ..model.catalog import Catalog
-from ..model.events import RESPONSE_FIELDS, Details, Events
-from ..model.sums import pick
+from ..model.events import Details, Events
+from ..model.sums import columns_of, filled, pick
 from ..native.kernel import Array
 from .aliases import Aliases, AliasesSnapshot
 from .credits import CREDIT, Credits
@@ -162,8 +162,7 @@ class Join:
         tally_offers(self.catalog.experiments, self.catalog.metrics, responses, tallies)
         responses = pick(responses, matter(responses, self.catalog))
         added = self.responses.push(Names.of(responses))
-        for field, _ in RESPONSE_FIELDS:
-            self.responses.rows[field][added] = responses[field]
+        filled(self.responses.rows[added], columns_of(responses))
         self.responses.rows["copy"][added] = responses["origin"] != 0
         self.responses.rows["arrived_s"][added][responses["arrived_s"] == 0] = self._arrived_s
         rows = np.arange(added.start, added.stop)

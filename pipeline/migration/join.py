@@ -1,7 +1,6 @@
 """Format 1's events, join and deltas. It had one metric, and packed an arm and its holdout flag into a `group`."""
 
 from collections import deque
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from ..join.join import Join, JoinSnapshot
 from ..join.journal import ALLOCATION_TALLIES, RESPONSE_TALLIES
 from ..model.catalog import Catalog
 from ..model.events import NO_CONTEXTS, RECORDS, Events
-from ..model.sums import Cells, combine, concatenate
+from ..model.sums import Cells, columns_of, combine, concatenate, filled
 from ..native.kernel import Array
 from ..window.tables import MOMENT_KEYS, TABLES, Delta
 from .plain import Plain
@@ -83,7 +82,7 @@ def convert_delta(delta: Plain, catalog: Catalog) -> Delta:
     moments = {}
     for experiment, cells in delta["moments"].items():
         keys = Cells.empty(MOMENT_KEYS, 0, len(cells["keys"])).keys
-        moments[experiment] = Cells(_filled(keys, _columns(cells, catalog)), cells["totals"])
+        moments[experiment] = Cells(filled(keys, _columns(cells, catalog)), cells["totals"])
 
     ids = delta["tallied"]
     joined = np.bincount(columns["experiment"], totals[:, 0] * (kind == _JOINED), len(catalog.experiments))[ids]
@@ -111,8 +110,8 @@ def convert_tallies(tallies: Array, joined: Array | float) -> tuple[Array, Array
     responses = {"offered": offered, "zero": zero, "late": late, "newest_ms": newest_response}
     responses |= {"joined": joined, "duplicate": timely - joined}
     return (
-        _filled(np.zeros(len(tallies), ALLOCATION_TALLIES), allocations),
-        _filled(np.zeros(len(tallies), RESPONSE_TALLIES), responses),
+        filled(np.zeros(len(tallies), ALLOCATION_TALLIES), allocations),
+        filled(np.zeros(len(tallies), RESPONSE_TALLIES), responses),
     )
 
 
@@ -142,15 +141,8 @@ def _columns(cells: Plain, catalog: Catalog) -> dict[str, Array]:
 
 def _cells(keys: str, totals: str, columns: dict[str, Array], rows: Array) -> Cells:
     cells = Cells.empty(keys, totals, len(rows))
-    return combine(Cells(_filled(cells.keys, columns), _filled(cells.totals, columns))[rows])
+    return combine(Cells(filled(cells.keys, columns), filled(cells.totals, columns))[rows])
 
 
 def _records(kind: str, source: Array, **columns: Array | float) -> Array:
-    shared = {name: source[name] for name in source.dtype.names or ()}
-    return _filled(np.zeros(len(source), RECORDS[kind]), shared | columns)
-
-
-def _filled(records: Array, columns: Mapping[str, Array | float]) -> Array:
-    for name in columns.keys() & set(records.dtype.names or ()):
-        records[name] = columns[name]
-    return records
+    return filled(np.zeros(len(source), RECORDS[kind]), columns_of(source) | columns)

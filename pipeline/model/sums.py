@@ -1,11 +1,13 @@
 """Totals by key, for keys that are short rows of integers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ...agents.state import State
-from ..native.kernel import Array, inline, kernel
+from ..native.kernel import Array, inline, kernel, prefetch
+
+_AHEAD = 16  # how many keys ahead their slots are asked for
 
 
 class Cells(State):
@@ -17,6 +19,14 @@ class Cells(State):
         """Takes the fields' names, with spaces between."""
         numbers = np.zeros((size, totals)) if isinstance(totals, int) else np.zeros(size, fields(totals, "f8"))
         return cls(np.zeros(size, fields(keys)), numbers)
+
+    def like(self, columns: Mapping[str, Array], size: int, rows: Array | slice = slice(None)) -> "Cells":
+        """Cells of this type, from those rows of the columns that their fields name."""
+        cells = Cells(np.empty(size, self.keys.dtype), np.empty(size, self.totals.dtype))
+        for part in (cells.keys, cells.totals):
+            for name in part.dtype.names or ():
+                part[name] = columns[name][rows]
+        return cells
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -40,7 +50,8 @@ class Sums:
         self._size = 0
         self.totals = matrix(self._none.totals)  # (rows, totals)
         if len(cells):
-            self.add(cells)
+            rows = self.rows_for(cells.keys)
+            add_rows(self.totals, rows, matrix(cells.totals))
 
     def rows_for(self, keys: Array) -> Array:
         """Each key's row of `totals`."""
@@ -55,16 +66,8 @@ class Sums:
             self.totals = np.concatenate((self.totals, more))
         return rows
 
-    def add(self, cells: Cells) -> None:
-        rows = self.rows_for(cells.keys)
-        add_rows(self.totals, rows, matrix(cells.totals))
-
     def cells(self) -> Cells:
-        """Those whose totals have not come back to zero."""
-        rows = np.flatnonzero(self.totals[: self._size].any(1))
-        return Cells(
-            _like(self._none.keys, self._keys.take(rows, 0)), _like(self._none.totals, self.totals.take(rows, 0))
-        )
+        return _unless_zero(self._none, self._keys[: self._size].copy(), self.totals[: self._size].copy())
 
 
 def fields(names: str, kind: str = "i8") -> np.dtype[np.void]:
@@ -72,17 +75,30 @@ def fields(names: str, kind: str = "i8") -> np.dtype[np.void]:
 
 
 def combine(cells: Cells) -> Cells:
-    """One cell for each key."""
-    return Sums(cells).cells()
+    """One cell for each key, in the order in which the keys first came."""
+    keys, which = _distinct(cells.keys)
+    totals = np.zeros((len(keys), (given := matrix(cells.totals)).shape[1]))
+    add_rows(totals, which, given)
+    return _unless_zero(cells, keys, totals)
 
 
 def distinct_keys(keys: Array) -> tuple[Array, Array]:
-    """The first row of each different 64-bit key, and for each row which of those it equals. Nothing is sorted."""
-    keys, which = np.ascontiguousarray(keys).view(np.int64).reshape(-1, 1), np.empty(len(keys), np.int64)
-    size = _find_rows(keys, np.empty_like(keys), 0, np.zeros(2 << len(keys).bit_length(), np.int32), which)
-    rows = np.empty(size, np.int64)
+    """The first row of each different key, and for each row which of those it equals. Nothing is sorted."""
+    known, which = _distinct(keys if keys.dtype.names else keys.view(np.int64).reshape(-1, 1))
+    rows = np.empty(len(known), np.int64)
     rows[which[::-1]] = np.arange(len(which))[::-1]
     return rows, which
+
+
+def columns_of(*tables: Array) -> dict[str, Array]:
+    return {name: records[name] for records in tables for name in records.dtype.names or ()}
+
+
+def filled(records: Array, columns: Mapping[str, Array | float]) -> Array:
+    """Sets those of the records' fields that the columns name."""
+    for name in columns.keys() & set(records.dtype.names or ()):
+        records[name] = columns[name]
+    return records
 
 
 def pick(records: Array, rows: Array) -> Array:
@@ -92,10 +108,10 @@ def pick(records: Array, rows: Array) -> Array:
 
 def concatenate(parts: Sequence[Array]) -> Array:
     """numpy's own would copy each record field by field. A lone part is not copied."""
-    filled = [part for part in parts if len(part)] or parts[:1]
-    if len(filled) == 1:
-        return filled[0]
-    whole: Array = np.concatenate([part.view(f"V{part.itemsize}") for part in filled]).view(filled[0].dtype)
+    held = [part for part in parts if len(part)] or parts[:1]
+    if len(held) == 1:
+        return held[0]
+    whole: Array = np.concatenate([part.view(f"V{part.itemsize}") for part in held]).view(held[0].dtype)
     return whole
 
 
@@ -105,17 +121,34 @@ def matrix(records: Array, kind: type = np.float64) -> Array:
     return records.view(kind).reshape(len(records), len(records.dtype.names)) if records.dtype.names else records
 
 
-def _like(none: Array, numbers: Array) -> Array:
-    return numbers.reshape(-1).view(none.dtype) if none.dtype.names else numbers
+def _distinct(keys: Array) -> tuple[Array, Array]:
+    keys, which = matrix(keys, np.int64), np.empty(len(keys), np.int64)
+    known, slots = np.empty_like(keys), np.zeros(2 << len(keys).bit_length(), np.int32)
+    known.resize((_find_rows(keys, known, 0, slots, which), keys.shape[1]), refcheck=False)
+    return known, which
+
+
+def _unless_zero(kind: Cells, keys: Array, totals: Array) -> Cells:
+    """Cells of that type, but for those whose totals have come back to zero."""
+    cells = Cells(_typed(kind.keys, keys), _typed(kind.totals, totals))
+    return cells if totals[:, 0].all() else cells[totals.any(1)]
+
+
+def _typed(kind: Array, numbers: Array) -> Array:
+    return numbers.reshape(-1).view(kind.dtype) if kind.dtype.names else numbers
 
 
 @kernel
 def _find_rows(keys: Array, known: Array, size: int, slots: Array, rows: Array) -> int:
+    """Adds new keys to the first `size` of `known`, and gives the new size. At first `rows` holds each key's slot."""
     for at in range(len(keys)):
         mixed = 0
         for part in range(keys.shape[1]):
             mixed += keys[at, part] * (0x2545F4914F6CDD1D * (2 * part + 1) ^ 0x1B03738712FAD5C9 << 2 * part + 1)
-        slot = ((mixed ^ mixed >> 29) * 0x3C79AC492BA7B653 >> 32) & len(slots) - 1
+        rows[at] = ((mixed ^ mixed >> 29) * 0x3C79AC492BA7B653 >> 32) & len(slots) - 1
+    for at in range(len(keys)):
+        prefetch(slots, rows[min(at + _AHEAD, len(keys) - 1)])
+        slot = rows[at]
         while slots[slot] and not _same_key(keys, at, known, slots[slot] - 1):
             slot = slot + 1 & len(slots) - 1
         if not slots[slot]:

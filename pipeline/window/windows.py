@@ -1,5 +1,6 @@
 """Sums the join's journal by arm and tumbling window."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..join.journal import (
 )
 from ..model.catalog import CONVERSION, COUNT, SUM, Catalog
 from ..model.events import SegmentName
-from ..model.sums import Cells, Sums, distinct_keys, matrix
+from ..model.sums import Cells, Sums, columns_of, combine, distinct_keys, matrix
 from ..native.kernel import Array, kernel
 from .runs import merge_runs
 from .tables import DROPPED_TALLIES, MOMENT_KEYS, NANOS, TABLES, Delta, slices_of
@@ -28,6 +29,25 @@ from .tables import DROPPED_TALLIES, MOMENT_KEYS, NANOS, TABLES, Delta, slices_o
 Columns = dict[str, Array]
 _RUN = "arm", "experiment", "window"
 _NO_CELLS = {name: Cells.empty(*fields) for name, fields in TABLES.items()}
+_MOST_LOOSE, _PART_COST = 500_000, 500  # in cells
+
+
+class _Pile:
+    """Cells that are combined only once they are many, since most are wanted before that."""
+
+    def __init__(self) -> None:
+        self._parts: list[Cells] = []
+        self._loose = 0
+
+    def add(self, cells: Cells) -> None:
+        self._parts.append(cells)
+        self._loose += len(cells) + _PART_COST
+        if self._loose > _MOST_LOOSE + len(self._parts[0]):
+            self.combined()
+
+    def combined(self) -> Cells:
+        self._parts, self._loose = [combine(Cells.stack(self._parts))], 0
+        return self._parts[0]
 
 
 class Windows:
@@ -54,7 +74,7 @@ class Windows:
 
     def drain(self) -> Delta:
         """All changes since the last call."""
-        tables = {name: cells for name, sums in self._tables.items() if len(cells := sums.cells())}
+        tables = {name: cells for name, pile in self._tables.items() if len(cells := pile.combined())}
         moments = {experiment: sums.cells() for experiment, sums in self._moments.items()}
         by_experiment, by_metric, names = _changed(self._by_experiment), _changed(self._by_metric), self._segment_names
         delta = Delta(tables, moments, by_experiment, by_metric, sorted(names), **self._dropped, ignored_goals=[])
@@ -62,7 +82,7 @@ class Windows:
         return delta
 
     def _begin(self) -> None:
-        self._tables: dict[str, Sums] = {}
+        self._tables: dict[str, _Pile] = defaultdict(_Pile)
         self._moments: dict[int, Sums] = {}
         self._by_experiment = np.zeros(len(self._catalog.experiments), ALLOCATION_TALLIES)
         self._by_metric = np.zeros(len(self._catalog.metrics), RESPONSE_TALLIES)
@@ -145,7 +165,7 @@ class Windows:
         experiment = self._catalog.arms["experiment"][records["arm"]]
         window_ms, censor_ms = (self._catalog.experiments[name][experiment] for name in ("window_ms", "censor_ms"))
         window, within_ms = np.divmod(allocated_ms, window_ms)
-        return {name: records[name] for name in records.dtype.names or ()} | {
+        return columns_of(records) | {
             "experiment": experiment,
             "window_ms": window_ms,
             "window": window,
@@ -157,13 +177,7 @@ class Windows:
         size = len(columns["arm"]) if wanted is None else int(np.count_nonzero(wanted))
         if size:
             rows = slice(None) if wanted is None or size == len(wanted) else wanted.nonzero()[0]
-            cells = Cells(np.empty(size, _NO_CELLS[table].keys.dtype), np.empty(size, _NO_CELLS[table].totals.dtype))
-            for part in (cells.keys, cells.totals):
-                for name in part.dtype.names or ():
-                    part[name] = columns[name][rows]
-            if table not in self._tables:
-                self._tables[table] = Sums(_NO_CELLS[table])
-            self._tables[table].add(cells)
+            self._tables[table].add(_NO_CELLS[table].like(columns, size, rows))
 
     def _add_segment(self, table: str, columns: Columns, field: int, codes: Array) -> None:
         has_field = self._catalog.experiments["segments"][columns["experiment"]] > field
@@ -173,8 +187,9 @@ class Windows:
         for experiment in np.unique(columns["experiment"]).tolist() if contexts.size else ():
             if features := int(self._catalog.experiments["features"][experiment]):
                 own = np.flatnonzero(columns["experiment"] == experiment)
-                none = Cells.empty(MOMENT_KEYS, features * (features + 1))
-                sums = self._moments.setdefault(experiment, Sums(none))
+                if experiment not in self._moments:
+                    self._moments[experiment] = Sums(Cells.empty(MOMENT_KEYS, features * (features + 1)))
+                sums = self._moments[experiment]
                 keys = np.stack([columns[name][own].astype(np.int64) for name in MOMENT_KEYS.split()], 1)
                 units, rewards = (columns[name][own].astype(float) for name in ("units", "reward"))
                 at = sums.rows_for(keys)
