@@ -58,7 +58,7 @@ class Pool:
             raise LagwiseError(f"a shard can hold {_MOST_ROWS:,} units or responses; count them on more shards")
         size, expected = needed * self.rows.itemsize, max(needed, expected)
         if size > _SMALL_BYTES and (size < _LARGE_BYTES or expected > 2 * needed):
-            roomy = np.empty(max(_LARGE_BYTES // self.rows.itemsize + 1, expected + expected // 8), self.rows.dtype)
+            roomy = np.empty(max(_LARGE_BYTES // self.rows.itemsize + 1, expected + expected // 2), self.rows.dtype)
             roomy.view(np.uint8)[: self.used.nbytes] = self.used.view(np.uint8)
             self.rows = roomy
         else:

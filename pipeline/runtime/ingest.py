@@ -16,9 +16,7 @@ from .shuffle import Shuffler
 from .stage import WAIT_MS, Stage
 
 _log = logging.getLogger("lagwise")
-import os
-
-_ROUND_BYTES = int(os.environ.get("RB", 24)) << 20
+_ROUND_BYTES = 30 << 20  # the heap reuses a buffer of this size
 _GATHER_S = 0.4  # in a backlog: a message has a fixed cost in every later stage, so rounds are sent together
 _ROUND_S = 0.2  # once caught up: a round has a fixed cost, so events are left to gather
 _COMMIT_S = 1.0
@@ -76,7 +74,7 @@ class Ingest(Stage):
 
     async def _fetch(self, cursors: list[Cursor], wait_ms: int) -> tuple[list[tuple[Cursor, Fetched]], set[str]]:
         """Also gives the name of the `experiments` topic, if that has news."""
-        most_bytes = _ROUND_BYTES // max(sum(cursor.left > 0 for cursor in cursors), len(cursors) // 6, 1)
+        most_bytes = _ROUND_BYTES // (sum(cursor.left > 0 for cursor in cursors) or len(cursors) // 3 + 1)
         offsets = {cursor.partition: cursor.offset for cursor in cursors} | self.control.position
         epochs = {cursor.partition: cursor.position.epoch for cursor in cursors}
         parts = await self.connection.fetch(offsets, wait_ms, most_bytes, epochs)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _COMMITTED = 1
 _EARLIEST, _LATEST = -2, -1
+_MOST_FETCH_BYTES = 48 << 20  # from one broker
 _SLOW_READ_S = 60.0  # how much longer than its patience a command waits for records in tiered storage
 _log = logging.getLogger("lagwise")
 
@@ -94,7 +95,7 @@ class Wire(Brokers):
         # Only the first partition with data may pass `most_bytes`, so in a fixed order a large batch could starve.
         answers = await self.ask_leaders(
             {partition: (offsets[partition], most_bytes) for partition in random.sample(list(offsets), len(offsets))},
-            lambda topics: FetchRequest(wait_ms, 1, 1 << 30, _COMMITTED, topics),
+            lambda topics: FetchRequest(wait_ms, 1, _MOST_FETCH_BYTES, _COMMITTED, topics),
             tolerated=(OffsetOutOfRangeError,),
         )
         fetched, epochs = {}, epochs or {}
