@@ -51,6 +51,8 @@ def decode(body: Any, kind: type[Message]) -> Message:
 
 async def read_body(request: web.Request) -> bytes:
     try:
+        if request.content.is_eof():  # it has all arrived, and a timer would add a tenth to a small request
+            return await request.read()
         async with asyncio.timeout(PATIENCE_S):
             return await request.read()
     except TimeoutError:
