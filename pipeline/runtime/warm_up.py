@@ -9,8 +9,10 @@ import numpy as np
 from ..decode.decoder import Decoder
 from ..decode.formats.json_lines import Records
 from ..decode.rules import Source
+from ..join.dropped import tally_dropped
 from ..join.join import Join
 from ..join.journal import Journal
+from ..join.responses import tally_offers
 from ..model.catalog import Catalog
 from ..model.config import Layout
 from ..model.events import KIND_NAMES, RECORDS, Events
@@ -39,9 +41,12 @@ def compile_kernels() -> None:
 def compile_join() -> None:
     """One unit's events, the later ones first, take every way through it.
 
-    The windows come last: a first run that has this done aside meets them sooner, and compiles them meanwhile.
+    A first run that has this done aside makes its own join at once, and meets the windows before the credits. So that
+    neither process waits for the other, the tallies come first here, and the windows last.
     """
-    join, journal = Join(catalog := _catalog()), list[Journal]()
+    catalog, none = _catalog(), Events.of()
+    tally_offers(catalog.experiments, catalog.metrics, none.responses.copy(), tally_dropped(none, catalog).responses)
+    join, journal = Join(catalog), list[Journal]()
     for time_ms in (EARLIEST_MS + 1, EARLIEST_MS):
         allocations, responses = (np.zeros(1, RECORDS[kind]) for kind in ("allocations", "responses"))
         allocations["time"] = responses["time"] = time_ms
