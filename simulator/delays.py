@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from ..agents.arrays import Floats, Ints
+from ..agents.special import ndtr
 from ..pipeline.model.errors import LagwiseError
 
 _LARGEST = 1e12  # of any parameter
@@ -25,31 +25,54 @@ class _Family(NamedTuple):
     valid: Callable[..., bool] = lambda *numbers: min(numbers) > 0
 
 
+class _LogNormal(NamedTuple):
+    """As scipy's, so that `lagwise plan` need not spend half a second on importing `scipy.stats`."""
+
+    median: float
+    sigma: float
+
+    def cdf(self, delay: ArrayLike) -> Floats:
+        return ndtr(np.log(np.maximum(delay, 0.0) / self.median) / self.sigma)
+
+    def rvs(self, size: int, random_state: np.random.Generator) -> Floats:
+        return np.exp(self.sigma * random_state.standard_normal(size)) * self.median
+
+    def support(self) -> tuple[float, float]:
+        return 0.0, np.inf
+
+
+def _scipys(name: str, *parameters: float) -> Any:
+    from scipy import stats
+
+    return getattr(stats, name)(*parameters)
+
+
 _FAMILIES = {
-    "poisson": _Family("500", "a mean of 0 or more", stats.poisson, lambda mean: True),
-    "geometric": _Family("0.002", "p from 1e-12 to 1", stats.geom, lambda p: 1 / _LARGEST <= p <= 1),
+    "poisson": _Family("500", "a mean of 0 or more", partial(_scipys, "poisson"), lambda mean: True),
+    "geometric": _Family("0.002", "p from 1e-12 to 1", partial(_scipys, "geom"), lambda p: 1 / _LARGEST <= p <= 1),
     "negbin": _Family(
-        "5,0.01", "r above 0, and p from r/1e12 to 1", stats.nbinom, lambda r, p: 0 < r / _LARGEST <= p <= 1
+        "5,0.01",
+        "r above 0, and p from r/1e12 to 1",
+        partial(_scipys, "nbinom"),
+        lambda r, p: 0 < r / _LARGEST <= p <= 1,
     ),
     "uniform": _Family(
         "0,1000",
         "two whole numbers, the smaller first",
-        lambda low, high: stats.randint(int(low), int(high) + 1),
+        lambda low, high: _scipys("randint", int(low), int(high) + 1),
         lambda low, high: low <= high and low % 1 == high % 1 == 0,
     ),
-    "lognormal": _Family(
-        "4,1.5", "a median and a sigma above 0", lambda median, sigma: stats.lognorm(sigma, 0, median)
-    ),
+    "lognormal": _Family("4,1.5", "a median and a sigma above 0", _LogNormal),
     "weibull": _Family(
-        "10,0.7", "a scale and a shape above 0", lambda scale, shape: stats.weibull_min(shape, 0, scale)
+        "10,0.7", "a scale and a shape above 0", lambda scale, shape: _scipys("weibull_min", shape, 0, scale)
     ),
-    "pareto": _Family("3,1.2", "a scale and a shape above 0", lambda scale, shape: stats.lomax(shape, 0, scale)),
+    "pareto": _Family("3,1.2", "a scale and a shape above 0", lambda scale, shape: _scipys("lomax", shape, 0, scale)),
 }
 
 
 @dataclass(frozen=True)
 class Delay:
-    """A mixture of one or more of scipy's distributions."""
+    """A mixture of one or more distributions, each with scipy's methods."""
 
     shares: tuple[float, ...]
     humps: tuple[Any, ...]

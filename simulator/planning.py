@@ -1,6 +1,7 @@
 """How long an experiment will take and what it will cost, by running the product's own loop on counts."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from math import ceil, floor, log
 
 import numpy as np
@@ -20,6 +21,7 @@ MOST_ARMS = 30
 DAY_MS = UNIT_MS["d"]
 
 _STEPS, _MOST_STEPS = 30, 200  # of the simulation: until a fixed-horizon test would end, and in all
+_THREADS = 2  # drawing the responses takes half of the time, and frees the interpreter
 _SLOWEST = 0.9  # the share of runs that is followed to a decision
 _ARM_RUNS = 1600  # runs times arms. With two arms a median is then known to about 3%
 _USUAL_STEP = 0.1  # about how far one update may move a weight, where `max_step` is not set
@@ -58,7 +60,8 @@ def fixed_horizon_days(experiment: Experiment, baseline: Baseline, lift: float) 
 
 def forecast(experiment: Experiment, baseline: Baseline, lift: float, budgets: Sequence[float]) -> list[Forecast]:
     """An even split's and then each budget's, where one arm is better by `lift` and the others equal the control."""
-    return [_Simulation(experiment, baseline, lift).run(budget) for budget in (None, *budgets)]
+    with ThreadPoolExecutor(_THREADS) as threads:
+        return list(threads.map(_Simulation(experiment, baseline, lift).run, (None, *budgets)))
 
 
 def _as_sampled(baseline: Baseline, responses: float) -> tuple[float, float]:

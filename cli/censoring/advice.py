@@ -1,5 +1,6 @@
 """Turns one experiment's joined log into a recommended censoring window, and the cost of each other choice."""
 
+from functools import cached_property
 from math import ceil, floor, isfinite, log10
 
 import numpy as np
@@ -26,7 +27,7 @@ class Responses(Struct):
     first: Flags
 
 
-class JoinedLog(Struct):
+class JoinedLog(Struct, dict=True):
     """One metric's. Each array has an entry for every counted allocation."""
 
     experiment: Experiment
@@ -36,7 +37,7 @@ class JoinedLog(Struct):
     responses: Responses
     bytes_per_unit: float  # that the join took for them
 
-    @property
+    @cached_property
     def units_per_ms(self) -> float:
         """The middle 80% of the allocations set the pace, so that strays do not."""
         span_ms = np.ptp(np.quantile(self.age_ms, (0.1, 0.9))) / 0.8

@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from ...pipeline.decode.fields import names_of, shown
@@ -14,8 +12,8 @@ from ...pipeline.decode.hashing import hash_cells
 from ...pipeline.decode.rules import Source
 from ...pipeline.engine import Engine
 from ...pipeline.files.log import FileLog, Files
-from ...pipeline.files.outcomes import joined_outcomes
 from ...pipeline.files.replay import Replay, Watcher
+from ...pipeline.join.enrolments import times
 from ...pipeline.join.outcomes import joined_responses
 from ...pipeline.model.config import Config, Layout, load_config
 from ...pipeline.model.errors import LagwiseError
@@ -83,21 +81,23 @@ def _join(
 ) -> Iterator[ExperimentLogs]:
     patient = [replace(each, update_every=_FOREVER, censor_after=_FOREVER, remember=None) for each in experiments]
     replay = Replay(replace(config, experiments=patient), *inputs, until_ms=until_ms, watcher=watcher)
-    units = pa.Table.from_batches(batch.select(["experiment", "arm", "time"]) for batch in joined_outcomes(replay))
     if len(experiments) >= len(config.experiments):  # or what it dropped may be the other experiments'
         for warning in pipeline_warnings(replay.engine.dropped):
             watcher.note(warning)
     join, catalog = replay.engine.join, replay.engine.catalog
     bytes_per_unit, responses = join.stored_bytes / max(join.units, 1) + _INDEX_BYTES, joined_responses(join)
+    codes, allocated_ms = join.enrolments.rows["arm"], times(join.enrolments.rows)  # none is forgotten, so all count
     for id, experiment in enumerate(experiments):
-        own = units.filter(pc.field("experiment") == experiment.name)
-        names = experiment.arm_names or sorted(own["arm"].unique().to_pylist())
+        own = catalog.arms["experiment"][codes] == id
+        units = np.bincount(codes[own], minlength=len(catalog.arms))
+        found = (name for (_, name), code in catalog.arm_codes.items() if units[code])
+        names = experiment.arm_names or sorted(found)
         index = np.zeros(len(catalog.arms), np.int64)
         index[[catalog.arm_codes[id, name] for name in names]] = np.arange(len(names))
         theirs = responses[catalog.metrics["experiment"][responses["metric"]] == id]
         end_ms = float(until_ms or theirs["responded"].max(initial=0))
-        arm = pc.index_in(own["arm"], pa.array(names, pa.string())).to_numpy().astype(np.int64)
-        age_ms = end_ms - own["time"].cast(pa.int64()).to_numpy()
+        own &= allocated_ms <= end_ms
+        arm, age_ms = index[codes[own]], end_ms - allocated_ms[own]
         logs = []
         for at, metric in enumerate(experiment.all_metrics):
             rows = theirs[catalog.metrics["index"][theirs["metric"]] == at]
@@ -108,7 +108,7 @@ def _join(
                 rows["enrolment"], index[rows["arm"]], end_ms - rows["allocated"], delay_ms, reward, rows["first"]
             )
             named = replace(experiment, arms=list(names))
-            logs.append(JoinedLog(named, metric, arm[age_ms >= 0], age_ms[age_ms >= 0], came, bytes_per_unit))
+            logs.append(JoinedLog(named, metric, arm, age_ms, came, bytes_per_unit))
         yield ExperimentLogs(experiment, logs)
 
 
