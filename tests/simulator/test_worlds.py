@@ -29,6 +29,16 @@ def test_delays_agree_with_scipy(spec):
     assert (sampled[:, None] <= known.ppf(SHARES)).mean(0) == pytest.approx(known.cdf(known.ppf(SHARES)), abs=0.015)
 
 
+def test_log_normal_delays_are_scipys():
+    ours, theirs = parse_delay("lognormal:4,1.5"), stats.lognorm(1.5, 0, 4)
+    delays = np.array([-1, 0, 0.01, 4, 300, np.inf])
+    assert ours.cdf(delays) == pytest.approx(theirs.cdf(delays))
+    assert ours.ppf([0.9, 1]) == pytest.approx(theirs.ppf([0.9, 1]))
+    assert ours.sample(np.random.default_rng(0), 5) == pytest.approx(
+        theirs.rvs(5, random_state=np.random.default_rng(0))
+    )
+
+
 def test_two_humps():
     delay = parse_delay("0.25*uniform:1,1 + 0.75*uniform:2e+1,20")
     assert delay.cdf([0, 1, 19, 20]).tolist() == [0, 0.25, 0.25, 1]
