@@ -15,5 +15,5 @@ RUN useradd --uid 10001 --create-home lagwise && install -d -o lagwise /var/cach
 USER 10001
 WORKDIR /var/lib/lagwise
 # The cache is keyed by CPU. It stays writable, so on another CPU a worker compiles again before it is ready.
-RUN python -c "from lagwise.pipeline.runtime.rehearsal import rehearse; rehearse()"
+RUN python -c "from lagwise.pipeline.runtime.warm_up import compile_kernels; compile_kernels()"
 ENTRYPOINT ["lagwise"]

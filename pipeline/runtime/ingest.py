@@ -4,10 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import aclosing
 
 from ..logs.log import Fetched, Partition
-from ..model.clock import format_duration, wall_clock_ms
+from ..model.clock import format_duration
 from ..model.storage import pack
+from .fetching import Fetcher
 from .fragments import fragments
 from .inputs import Inputs
 from .messages import Gap, Survey
@@ -16,8 +18,7 @@ from .shuffle import Shuffler
 from .stage import WAIT_MS, Stage
 
 _log = logging.getLogger("lagwise")
-_ROUND_BYTES = 30 << 20  # the heap reuses a buffer of this size
-_GATHER_S = 0.4  # in a backlog: a message has a fixed cost in every later stage, so rounds are sent together
+_GATHER_S = 0.8  # in a backlog: a message has a fixed cost in every later stage, so rounds are sent together
 _ROUND_S = 0.2  # once caught up: a round has a fixed cost, so events are left to gather
 _COMMIT_S = 1.0
 _NAME_AGAIN_S = 3600  # a slow clock, in the log
@@ -34,30 +35,33 @@ class Ingest(Stage):
         self._named_at: dict[Partition, float] = {}
         self._committed_at, self._flowing = 0.0, True
         await self.control.catch_up()
-        while not (await self._round() and to_the_end):
-            pass
+        async with aclosing(Fetcher(self.connection, self.spare_connection, self.control)) as fetcher:
+            while not (await self._round(fetcher) and to_the_end):
+                pass
         await self._inputs.commit()
 
-    async def _round(self) -> bool:
+    @property
+    def stalled_s(self) -> float:
+        return min(super().stalled_s, time.monotonic() - self.spare_connection.answered_at)
+
+    async def _round(self, fetcher: Fetcher) -> bool:
         """Says whether every partition is now read to its end."""
         began, inputs = time.monotonic(), self._inputs
         await inputs.look(self.ownership.shards)
         onward = [cursor for cursor in inputs.cursors.values() if cursor.recounted is None]
         wait_ms = 0 if self._flowing and any(cursor.left for cursor in inputs.cursors.values()) else WAIT_MS
-        heard_until_ms = wall_clock_ms() + wait_ms  # however long this worker is held up after the fetch
-        fetched, changed = await self._fetch(onward, wait_ms)
-        heard_until_ms = min(heard_until_ms, wall_clock_ms())
+        parts, has_changes, heard_until_ms = await fetcher.next(onward, wait_ms)
         # Changes are read after events: one that is still unknown then has its boundary past all of these.
-        if stirred := {cursor.partition.topic for cursor, part in fetched if part.size or part.end < 0} | changed:
-            await self.connection.check_ids(stirred)
+        stirred = {cursor.partition.topic for cursor, part in parts.items() if part.size or part.end < 0}
+        if stirred or has_changes:
+            await self.connection.check_ids([*stirred, *[self.control.partition.topic] * has_changes])
             await self.control.catch_up()
             await inputs.look(self.ownership.shards)
         recounting = {recount for (recount, _), cursor in inputs.cursors.items() if recount and cursor.left}
         if recount := min(recounting, default=0):
             again = [cursor for key, cursor in inputs.cursors.items() if key[0] == recount and cursor.left]
-            fetched += (await self._fetch(again, 0))[0]
-        owned = set(map(id, inputs.cursors.values()))
-        await self._take([(cursor, part) for cursor, part in fetched if id(cursor) in owned], heard_until_ms)
+            parts |= (await fetcher.fetch(again, 0)).parts
+        await self._take([(one, parts[one]) for one in inputs.cursors.values() if one in parts], heard_until_ms)
         done = not any(cursor.left for cursor in inputs.cursors.values())
         if done or self.waiting or not self._flowing or self._shuffler.gathered_s > _GATHER_S:
             await self._ship(heard_until_ms)
@@ -72,16 +76,6 @@ class Ingest(Stage):
             await asyncio.sleep(1)
         return done
 
-    async def _fetch(self, cursors: list[Cursor], wait_ms: int) -> tuple[list[tuple[Cursor, Fetched]], set[str]]:
-        """Also gives the name of the `experiments` topic, if that has news."""
-        most_bytes = _ROUND_BYTES // (sum(cursor.left > 0 for cursor in cursors) or len(cursors) // 3 + 1)
-        offsets = {cursor.partition: cursor.offset for cursor in cursors} | self.control.position
-        epochs = {cursor.partition: cursor.position.epoch for cursor in cursors}
-        parts = await self.connection.fetch(offsets, wait_ms, most_bytes, epochs)
-        news = parts.get(self.control.partition)
-        changed = {self.control.partition.topic} if news and (news.size or news.end < 0) else set()
-        return [(cursor, parts[cursor.partition]) for cursor in cursors if cursor.partition in parts], changed
-
     async def _take(self, fetched: list[tuple[Cursor, Fetched]], heard_until_ms: int) -> None:
         sound = [(cursor, part) for cursor, part in fetched if part.end >= 0 and part.cut_at is None]
         gaps = [
@@ -91,13 +85,16 @@ class Ingest(Stage):
         ]
         gaps += [_unknown_loss(one, "its topic was made anew") for one in self._inputs.cursors.values() if one.remade]
         self._shuffler.gaps += gaps
+        for cursor, _ in fetched:
+            cursor.waiting = None
         taking = self._shuffler.take(filled := [(cursor, part) for cursor, part in sound if part.size])
         while filled and await self.compute(next, taking, False):
             await self._send(None)
         for cursor, part in sound:
             cursor.end = part.end
             cursor.pace.fetched(cursor.offset, cursor.end, heard_until_ms)
-        self._flowing, self.waiting = bool(filled or gaps), self._shuffler.waiting if filled else None
+        self._flowing = bool(filled or gaps)
+        self.waiting = next((cursor.waiting for cursor in self._inputs.cursors.values() if cursor.waiting), None)
 
     async def _ship(self, now_ms: int) -> None:
         await self._send(self._news(now_ms))

@@ -54,6 +54,7 @@ class Cursor:
     end: int = 1 << 62  # until the first fetch, there may be a backlog
     pace: Pace = field(default_factory=Pace)
     shipped: Position | None = None  # all that comes before it is durable in the shuffle
+    waiting: str | None = None  # why its next records are left for later
 
     @property
     def partition(self) -> Partition:

@@ -41,8 +41,6 @@ class _Gathered:
 class Shuffler:
     """Gathers what is read until it is shipped. It moves the cursors at once, so they run ahead of what is durable."""
 
-    waiting: str | None = None  # why some of the records last given are left for later
-
     def __init__(self, log: Log, control: Control) -> None:
         self._log, self._control, self._rejections, self._schemas = log, control, Rejections(), Schemas()
         self._decoder, self._catalog = lru_cache(32)(self._make_decoder), lru_cache(8)(self._make_catalog)
@@ -54,7 +52,6 @@ class Shuffler:
 
     def take(self, fetched: list[tuple[Cursor, Fetched]]) -> Iterator[bool]:
         """Yields whenever it holds so much that it must be shipped."""
-        self.waiting = None
         for cursor, part in fetched:
             try:
                 unpacked = part.unpack()
@@ -65,7 +62,7 @@ class Shuffler:
                     if self._size > _ENOUGH_BYTES:
                         yield True
             except RegistryAwayError as error:
-                self.waiting = str(error)
+                cursor.waiting = str(error)
                 continue
             except LagwiseError as error:
                 raise LagwiseError(f"{cursor.partition}: {error}") from None

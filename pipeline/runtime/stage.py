@@ -29,16 +29,16 @@ class Ownership:
 class Stage:
     def __init__(self, log: Log, ownership: Ownership, state_directory: Path | None) -> None:
         self.log, self.ownership = log, ownership
-        self.connection, self._saving_connection = log.connect(), log.connect()
+        self.connection, self.spare_connection = log.connect(), log.connect()
         self.control = Control(log, self.connection)
-        self.checkpoints = Checkpoints(log, self.connection, self._saving_connection, self.control, state_directory)
+        self.checkpoints = Checkpoints(log, self.connection, self.spare_connection, self.control, state_directory)
         self.lag: dict[str, int] = {}  # records not yet read, by topic
         self._thread, self._open = ThreadPoolExecutor(1), AsyncExitStack()
         self._worked_at = time.monotonic()
 
     async def __aenter__(self) -> Self:
         await self._open.enter_async_context(self.connection)
-        await self._open.enter_async_context(self._saving_connection)
+        await self._open.enter_async_context(self.spare_connection)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -104,7 +104,7 @@ def test_old_events_hold_windows_open_only_while_they_are_catching_up(gain_ms, b
 
 async def test_an_outage_makes_no_response_old_but_time_does(site, clock, monkeypatch):
     # day 0: two orders are read | day 1: the first one's allocation is written, behind others | day 100: it is read
-    monkeypatch.setattr("lagwise.pipeline.runtime.ingest._ROUND_BYTES", 1000)
+    monkeypatch.setattr("lagwise.pipeline.runtime.fetching._ROUND_BYTES", 1000)
     now_ms = wall_clock_ms()
     await site.apply([replace(BRISK, update_every="1h")])
     await site.send("responses", [{"unit": unit, "time": now_ms} for unit in ("soon", "never")])
