@@ -14,7 +14,6 @@ from rich.console import Console
 from rich.table import Table
 
 MOST_WARM_UP_UNITS = 2_000_000
-SETTLE_S = 2
 PEERS = {"lagwise": "flink", "lagwise-2-workers": "flink-2-slots"}
 SPEEDS = "events_per_cpu_second_without_jit", "events_per_second"
 
@@ -39,8 +38,7 @@ def measure(broker, contender, workload, units, start_ms):
             load = topics.fill(workload, range(warm_up.stop, warm_up.stop + units), start_ms)
             running.start()
             running.await_counts(warm_load)
-            time.sleep(SETTLE_S)
-            running.sample()
+            running.await_rest()
             warm_cpu, warm_bytes = each("cpu_seconds"), sum(each("resident_bytes"))
             warm_jit = running.processes[0].jit_seconds()
             broker_cpu, began = cpu_seconds(broker.pid), time.monotonic()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sysconfig
 import time
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,6 @@ from tempfile import TemporaryDirectory
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
-from prometheus_client.parser import text_string_to_metric_families
 
 from support.broker import free_ports, run
 from support.schemas import StandInRegistry
@@ -20,10 +20,13 @@ from support.serving import read_latest
 from .process import Process
 from .records import roles, schemas
 from .topics import Topics
-from .workload import ARMS, GOAL_NAMES, SEGMENTS
+from .workload import ARMS, FIGURES, GOAL_NAMES, SEGMENTS
 
 CLOCKED = np.s_[:, :, 0, :2]  # each arm's allocations and responses, which are cheap to watch
 PATIENCE_S = 60
+# Prometheus's own parser is so slow that the clock would be coarse with many experiments.
+_COUNT = re.compile(r"^lagwise_arm_(allocations|responses)\{(.*)\} (.*)", re.MULTILINE)
+_LABEL = re.compile(r'(\w+)="([^"]*)"')
 # The throughput collector, with room to copy each unit's state only once.
 JVM = (
     "-Xms8g",
@@ -74,11 +77,21 @@ class Running:
             before, done = done, self.progress(load)
             waited_s = time.monotonic() - moved_at
             if done != before:
-                pause_s, moved_at = np.clip(waited_s * (1 - done) / abs(done - before) / 3, 0.1, 2), time.monotonic()
+                pause_s, moved_at = np.clip(waited_s * (1 - done) / abs(done - before) / 3, 0.05, 1), time.monotonic()
             elif waited_s > PATIENCE_S:
                 found, expected = (counts.sum(axis=0).tolist() for counts in (self.counts(), load.counts[CLOCKED]))
                 raise RuntimeError(f"its counts stay at {found}, not {expected}\n{self.processes[0].complaints()}")
             pause_s = max(pause_s, min(20 * (time.monotonic() - looked_at), 5))
+
+    def await_rest(self):
+        """Until it uses under a fifth of a core, so that what is left of the warm-up is not metered."""
+        for _ in range(PATIENCE_S // 2):
+            self.sample()
+            before = sum(self.meter("cpu_seconds"))
+            time.sleep(2)
+            self.sample()
+            if sum(self.meter("cpu_seconds")) - before < 0.4:
+                return
 
     def stop(self):
         for process in self.processes:
@@ -141,13 +154,12 @@ class Lagwise(Running):
 
     def counts(self):
         counts = self.workload.no_counts()[CLOCKED]
-        names = ("lagwise_arm_allocations", "lagwise_arm_responses")
         numbers = {name: number for number, name in enumerate(self.workload.names)}
         for port in self.ports:
-            lines = [line for line in (_get(port, "metrics") or "").splitlines() if line.startswith(names)]
-            for family in text_string_to_metric_families("\n".join(lines)):
-                for name, labels, value, *_ in family.samples:
-                    counts[numbers[labels["experiment"]], ARMS.index(labels["arm"]), names.index(name)] += int(value)
+            for figure, labels, value in _COUNT.findall(_get(port, "metrics") or ""):
+                label = dict(_LABEL.findall(labels))
+                cell = numbers[label["experiment"]], ARMS.index(label["arm"]), FIGURES.index(figure)
+                counts[cell] += int(float(value))
         return counts
 
     def results(self):

@@ -131,7 +131,7 @@ def _distinct(keys: Array) -> tuple[Array, Array]:
 def _unless_zero(kind: Cells, keys: Array, totals: Array) -> Cells:
     """Cells of that type, but for those whose totals have come back to zero."""
     cells = Cells(_typed(kind.keys, keys), _typed(kind.totals, totals))
-    return cells if totals[:, 0].all() else cells[totals.any(1)]
+    return cells if totals[:, 0].all() else cells[np.flatnonzero(totals.any(1))]
 
 
 def _typed(kind: Array, numbers: Array) -> Array:
