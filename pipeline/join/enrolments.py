@@ -108,7 +108,7 @@ class Enrolments:
     def _add(self, events: Events, arrived_s: int, tallies: Array, most_ousted: int) -> tuple[Enrolled, Array, Table]:
         size, words = len(events.allocations), int(self._words().max())
         likely = max(len(self) + size, min(self.expected, 16 * (len(self) + size)))
-        self._rows.reserve(size, likely)
+        self._rows.reserve(size)
         self._extras.reserve(size * words)
         if not self._index.holds(len(self) + size):
             self._reindex(likely)

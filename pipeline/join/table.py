@@ -45,24 +45,20 @@ class Pool:
     def used(self) -> Array:
         return self.rows[: self.size]
 
-    def reserve(self, more: int, expected: int = 0) -> None:
-        """A large array grows in place and by little, since the allocator then moves its pages and copies none.
+    def reserve(self, more: int) -> None:
+        """A large array grows in place, since the allocator then moves its pages and copies none.
 
-        One of middling size would be copied about the heap and leave holes, so it skips ahead, as does one that is
-        expected to grow much more. Pages cost only once used.
+        One of middling size would be copied about the heap and leave holes, so it skips ahead.
         """
         needed = self.size + more
         if needed <= len(self.rows):
             return
         if needed > _MOST_ROWS:
             raise LagwiseError(f"a shard can hold {_MOST_ROWS:,} units or responses; count them on more shards")
-        size, expected = needed * self.rows.itemsize, max(needed, expected)
-        if size > _SMALL_BYTES and (size < _LARGE_BYTES or expected > 2 * needed):
-            roomy = np.empty(max(_LARGE_BYTES // self.rows.itemsize + 1, expected + expected // 2), self.rows.dtype)
-            roomy.view(np.uint8)[: self.used.nbytes] = self.used.view(np.uint8)
-            self.rows = roomy
-        else:
-            self.rows.resize(needed + needed // 24, refcheck=False)
+        least = _LARGE_BYTES // self.rows.itemsize if needed * self.rows.itemsize > _SMALL_BYTES else 0
+        self.rows.flags.writeable = False  # or numpy would zero the new rows, and pages cost only once used
+        self.rows.resize(max(needed + needed // 4, least), refcheck=False)
+        self.rows.flags.writeable = True
 
 
 def renumbered(kept: Array) -> Array:
