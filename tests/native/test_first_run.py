@@ -1,4 +1,7 @@
+import re
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -37,3 +40,10 @@ def test_only_a_terminal_is_told_of_each_module_and_once(monkeypatch, capsys):
     notice, *steps = capsys.readouterr().err.splitlines()
     assert notice.startswith("Compiling")
     assert [step.split()[-1] for step in steps] == ["decode.times", "server.lines"]
+
+
+def test_the_line_that_compiles_the_images_kernels_runs(tmp_path):
+    (code,) = re.findall(
+        r'^RUN python -c "(.*)"$', (Path(__file__).parents[2] / "Dockerfile").read_text(), re.MULTILINE
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
