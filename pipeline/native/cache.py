@@ -1,5 +1,6 @@
 """Keeps compiled kernels on disk, and lets processes share the compiling."""
 
+import pickle
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property
@@ -11,13 +12,47 @@ from typing import Any
 
 import numpy as np
 from numba import config
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+from ..model.errors import LagwiseError
 
 _PATIENCE_S = 20  # for another process, which may be frozen
 
 
+class _Files(IndexDataCacheFile):  # type: ignore[misc]
+    """numba syncs none of them, so a power cut can damage any. Such a kernel is compiled again."""
+
+    def save(self, key: Any, code: Any) -> None:
+        """With its key: the index is written first, and until the code follows it may name an older kernel's file."""
+        pickled = self._dump((key, code))
+        with suppress(OSError):  # a full disk costs only the next run's time
+            super().save(key, (sha256(pickled).digest(), pickled))
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # a damaged pickle can raise anything
+            digest, pickled = super().load(key)
+            if digest == sha256(pickled).digest():
+                saved_key, code = pickle.loads(pickled)
+                return code if saved_key == key else None
+        return None
+
+    def _load_index(self) -> Any:
+        with suppress(Exception):
+            return super()._load_index()
+        return {}
+
+
 class Cache(FunctionCache):  # type: ignore[misc]
     """One kernel's, for each signature."""
+
+    def __init__(self, function: Any) -> None:
+        try:
+            super().__init__(function)
+        except RuntimeError as error:
+            raise LagwiseError(
+                "there is nowhere to keep compiled code; set NUMBA_CACHE_DIR to a writable folder"
+            ) from error
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp())
 
     def holds(self, signature: Any, codegen: Any) -> bool:
         return self._index_key(signature, codegen) in self._cache_file._load_index()
@@ -39,16 +74,8 @@ class Cache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """numba's own first loads its whole compiler, which takes longer than replaying a small file."""
-        key = self._index_key(signature, context.codegen())
-        saved = self._cache_file.load(key)
-        return self._impl.rebuild(context, saved[1]) if saved and saved[0] == key else None
-
-    def _save_overload(self, signature: Any, compiled: Any) -> None:
-        """With its key: the index is written first, and until the code follows it may name an older kernel's file."""
-        if self._impl.check_cachable(compiled):
-            self._impl.locator.ensure_cache_path()
-            key = self._index_key(signature, compiled.codegen)
-            self._cache_file.save(key, (key, self._impl.reduce(compiled)))
+        code = self._cache_file.load(self._index_key(signature, context.codegen()))
+        return code and self._impl.rebuild(context, code)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         """numba's own misses a change to another file, or to NUMBA_BOUNDSCHECK, and would run the old code."""

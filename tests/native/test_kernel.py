@@ -1,9 +1,12 @@
 import os
+import resource
 import subprocess
 import sys
 
 import pytest
+from numba import config
 
+from lagwise import LagwiseError
 from lagwise.pipeline.native.kernel import kernel
 
 KERNELS = """
@@ -55,6 +58,45 @@ def test_an_older_kernel_is_not_run_if_saving_the_newer_was_cut_short(tmp_path):
     for file in tmp_path.rglob("*.nbc"):
         file.write_bytes(code)
     assert run(tmp_path, scale=2.5, NUMBA_CACHE_DIR=str(tmp_path)) == "2.5"
+
+
+def doubled(number):
+    return 2 * number
+
+
+@pytest.mark.parametrize("files", ["*.nbi", "*.nbc"])
+@pytest.mark.parametrize("zeroed", [False, True])
+def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path, monkeypatch, files, zeroed):
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
+    assert kernel(doubled)(1) == 2
+    (file,) = tmp_path.rglob(files)
+    whole = file.read_bytes()
+    part = len(whole) // 8
+    file.write_bytes(whole[:part] + bytes(part) + whole[2 * part :] if zeroed else b"")
+    for hits in (0, 1):
+        assert (loaded := kernel(doubled))(2) == 4
+        assert len(loaded.stats.cache_hits) == hits
+
+
+def test_a_kernel_runs_though_the_disk_has_no_room_to_keep_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, unlimited[1]))
+    try:
+        result = kernel(doubled)(3)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
+    assert result == 6
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_with_no_writable_folder_the_error_says_what_to_set(monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "makedirs", refuse)
+    with pytest.raises(LagwiseError, match="set NUMBA_CACHE_DIR"):
+        kernel(doubled)
 
 
 @kernel
