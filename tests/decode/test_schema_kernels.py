@@ -2,9 +2,11 @@
 
 import json
 import random
+import struct
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
+from uuid import UUID
 
 import msgspec
 import numpy as np
@@ -151,6 +153,20 @@ def test_avro_names_are_resolved_in_their_namespace_and_blocks_may_give_their_si
     payload = b"".join(map(long, [0, 0, -2, 2, 1, 0, 1, 1, 0, 1, 86_400 * 10**9 + 1999]))
     expected = {"a": "RED", "b": ["BLUE", "RED", "BLUE"], "c": "BLUE", "d": "1970-01-02T00:00:00.000001"}
     assert topic.events([prefix + payload]) == [expected]
+
+
+def test_a_uuid_has_one_spelling_and_other_text_keeps_its_own(topic):
+    prefix, own = topic.prefix(holding({"type": "string", "logicalType": "uuid"})), str(UUID(int=7**45))
+    spellings = [own, own.upper(), own.replace("-", ""), f"{{{own.upper()}}}"]
+    others = ["", "Guest", own.upper()[:-1], own.upper() + "0", own.upper() + "ü", "A" * 10_000]
+    records = [prefix + long(len(text.encode())) + text.encode() for text in spellings + others]
+    assert [cells[0][1] for cells in topic.cells(records)] == [own] * len(spellings) + others
+
+
+def test_a_duration_has_its_three_parts(topic):
+    duration = {"type": "fixed", "name": "Term", "size": 12, "logicalType": "duration"}
+    record = topic.prefix(holding(duration, skipped="Term")) + struct.pack("<3I", 1, 2, 2**32 - 1) * 2
+    assert topic.events([record]) == [{"months": 1, "days": 2, "milliseconds": 2**32 - 1}]
 
 
 def test_each_record_is_quoted_in_its_own_way(topic):

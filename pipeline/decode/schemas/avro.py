@@ -41,13 +41,15 @@ _PRIMITIVES = {
     "string": Node(kinds.TEXT, _SIZED),
 }
 _SCALES = {"millis": 3, "micros": 6, "nanos": 9}
-_TIMES = {
+_LOGICAL = {
+    ("string", "uuid"): (kinds.UUID_TEXT, 0),
     ("int", "date"): (kinds.DATE, 0),
     ("int", "time-millis"): (kinds.TIME, 3),
     ("long", "time-micros"): (kinds.TIME, 6),
     **{("long", f"timestamp-{unit}"): (kinds.INSTANT, scale) for unit, scale in _SCALES.items()},
     **{("long", f"local-timestamp-{unit}"): (kinds.LOCAL_TIME, scale) for unit, scale in _SCALES.items()},
 }
+_DURATION = "months", "days", "milliseconds"
 
 _Type = dict[str, Any]
 
@@ -100,6 +102,9 @@ def _node(type: _Type, lead: str, wanted: Wanted) -> Node:
         case "enum":
             names = dict(enumerate(type["symbols"]))
             node = Node(kinds.ENUM, _SYMBOL, children=partial(symbols, names), identity=(id(type),))
+        case "fixed" if (type.get("logicalType"), type["size"]) == ("duration", 12):
+            parts = [Node(kinds.UNSIGNED, _BITS, size=4, lead=member_lead(name)) for name in _DURATION]
+            node = Node(kinds.OBJECT, _FIELDS, children=lambda: parts) if is_wanted(wanted) else _scalar(type)
         case _:
             node = _scalar(type)
     return node._replace(lead=lead) if is_wanted(wanted) else node._replace(kind=UNWANTED)
@@ -117,7 +122,7 @@ def _scalar(type: _Type) -> Node:
         return node._replace(kind=kinds.DECIMAL, scale=type.get("scale", 0))
     if node.size == 16 and logical == "uuid":
         return node._replace(kind=kinds.UUID)
-    kind, scale = _TIMES.get((name, logical), (node.kind, 0))
+    kind, scale = _LOGICAL.get((name, logical), (node.kind, 0))
     return node._replace(kind=kind, scale=scale)
 
 

@@ -14,8 +14,8 @@ from ..columns import read_only
 UNWANTED, ENTRY, WRAPPER, OBJECT, LIST, END, END_OBJECT, END_LIST, EMPTY_OBJECT, EMPTY_LIST, NULL = range(11)
 MARKS = "", "", "", "{", "[", "", "}", "]", "{}", "[]", "null"
 BOOLEAN, INTEGER, UNSIGNED, DOUBLE, FLOAT, TEXT, BYTES, ENUM = range(11, 19)
-UUID, DECIMAL, DATE, TIME, INSTANT, LOCAL_TIME = range(19, 25)  # Avro's logical types
-TIMESTAMP_MESSAGE, DATE_MESSAGE, MONEY_MESSAGE, DECIMAL_MESSAGE = range(25, 29)  # their fields make one scalar
+UUID, UUID_TEXT, DECIMAL, DATE, TIME, INSTANT, LOCAL_TIME = range(19, 26)  # Avro's logical types
+TIMESTAMP_MESSAGE, DATE_MESSAGE, MONEY_MESSAGE, DECIMAL_MESSAGE = range(26, 30)  # their fields make one scalar
 
 BLANK, ROOT = 0, 1  # the first rows of every table
 _COLUMNS = "kind", "wire", "number", "size", "scale", "unset", "oneof"

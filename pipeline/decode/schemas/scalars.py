@@ -1,5 +1,7 @@
 """Spells scalars as JSON. Each routine appends to `out[:size]`, and gives the new size or BAD_VALUE."""
 
+from string import hexdigits
+
 import numpy as np
 
 from ...native.kernel import Array, byte_at, inline, routine
@@ -12,7 +14,8 @@ _MOST_DECIMAL_BYTES, _MOST_SCALE = 128, 1000
 _U = np.uint64
 _TENS = 10 ** np.arange(20, dtype=_U)
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
-_LOWER_X, _T, _Z = b"xTZ"
+_LOWER_HEX = np.array([ord(chr(byte).lower()) * (chr(byte) in hexdigits) for byte in range(256)])  # 0 for no digit
+_LOWER_X, _T, _Z, _OPEN, _CLOSE = b"xTZ{}"
 
 
 @inline
@@ -81,6 +84,22 @@ def write_uuid(out: Array, size: int, data: Array, start: int) -> int:
         out[size] = MINUS
         size = _write_hex(out, size + (4 <= at <= 10 and at % 2 == 0), byte_at(data, start + at))
     return write_byte(out, size, QUOTE)
+
+
+@routine
+def write_uuid_text(out: Array, size: int, data: Array, start: int, stop: int) -> int:
+    """Spelled as by `write_uuid`, since platforms differ in case, dashes and braces. Other text stays as it is."""
+    end, digits = write_byte(out, size, QUOTE), 0
+    for at in range(start, stop):
+        byte = byte_at(data, at)
+        digit = _LOWER_HEX[_U(byte)]
+        if digit:
+            out[_U(end)] = MINUS
+            end, digits = write_byte(out, end + (8 <= digits <= 20 and digits % 4 == 0), digit), digits + 1
+        elif byte not in (MINUS, _OPEN, _CLOSE):
+            digits = 0
+            break
+    return write_byte(out, end, QUOTE) if digits == 32 else write_text(out, size, data, start, stop, True)
 
 
 @routine

@@ -28,6 +28,7 @@ from .nodes import (
     TIME,
     TIMESTAMP_MESSAGE,
     UUID,
+    UUID_TEXT,
     Table,
     child_numbered,
 )
@@ -46,6 +47,7 @@ from .scalars import (
     write_text,
     write_time,
     write_uuid,
+    write_uuid_text,
 )
 from .values import BAD_VALUE, LAST, MOST_DEPTH, MOST_VALUES, NO_ROOM, TOO_LONG, VALUE, Format, Room
 
@@ -147,6 +149,8 @@ def _write_logical(out: Array, size: int, data: Array, kind: int, number: int, e
         return write_decimal(out, size, data, number, end, scale)
     if kind == UUID:
         return write_uuid(out, size, data, number)
+    if kind == UUID_TEXT:
+        return write_uuid_text(out, size, data, number, end)
     return write_day(out, size, number) if kind == DATE else write_digits(out, size, number, 1)
 
 
