@@ -14,6 +14,7 @@ import pytest
 from fastavro import parse_schema
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from lagwise import Experiment
 from lagwise.pipeline.decode.columns import read_only
@@ -23,6 +24,7 @@ from lagwise.pipeline.decode.rules import Source
 from lagwise.pipeline.decode.schemas.framing import Schemas
 from lagwise.pipeline.decode.schemas.protoc import MAIN, compiled
 from lagwise.pipeline.decode.schemas.registry import URL, Schema
+from lagwise.pipeline.decode.times import read_times
 from lagwise.pipeline.model.catalog import Catalog
 from lagwise.pipeline.model.config import Layout
 from lagwise.pipeline.model.events import RESPONSE
@@ -167,6 +169,27 @@ def test_a_duration_has_its_three_parts(topic):
     duration = {"type": "fixed", "name": "Term", "size": 12, "logicalType": "duration"}
     record = topic.prefix(holding(duration, skipped="Term")) + struct.pack("<3I", 1, 2, 2**32 - 1) * 2
     assert topic.events([record]) == [{"months": 1, "days": 2, "milliseconds": 2**32 - 1}]
+
+
+def test_a_message_that_a_map_leaves_out_has_its_defaults(topic):
+    text = """syntax = "proto3"; import "google/protobuf/wrappers.proto"; message Root { Event event = 1; }
+        message Event { map<string, Flag> flags = 1; map<bool, google.protobuf.BytesValue> notes = 2; }
+        message Flag { enum Arm { CONTROL = 0; } Arm arm = 1; }"""
+    # Worked out by hand: the entries have the keys "x" and true, and no values.
+    record = topic.prefix(text, "PROTOBUF") + bytes.fromhex("00" "0a09" "0a030a0178" "12020801")  # fmt: skip
+    assert topic.events([record]) == [{"flags": {"x": {"arm": "CONTROL"}}, "notes": {"true": ""}}]
+    empty, stray_group = record[:6], bytes.fromhex("0a020b0c")  # which has a map's number, and is no entry
+    assert topic.events([empty, empty + stray_group]) == [None, {"flags": {}, "notes": {}}]
+
+
+def test_a_protobuf_timestamp_is_not_taken_for_another_unit(topic):
+    text = """syntax = "proto3"; import "google/protobuf/timestamp.proto";
+        message Root { google.protobuf.Timestamp event = 1; }"""
+    seconds = [1_773_500, 10**8 - 1, 10**8, 1_773_500_700, 10**11, 253_402_300_799]
+    stamps = [Timestamp(seconds=each, nanos=nanos).SerializeToString() for each in seconds for nanos in (0, 1)]
+    prefix = topic.prefix(text, "PROTOBUF") + b"\0\x0a"
+    (batch,) = topic.batches([prefix + varint(len(stamp)) + stamp for stamp in stamps])
+    assert read_times(batch.text("event"), Layout()).start.tolist() == (np.repeat(seconds, 2) * 1000).tolist()
 
 
 def test_each_record_is_quoted_in_its_own_way(topic):

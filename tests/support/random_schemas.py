@@ -218,6 +218,8 @@ def _event(message):
     if any(_is_map(fields[one.field_number]) for one in UnknownFieldSet(message) if one.field_number in fields):
         raise UnsettledError  # this library drops a map's entry that has an unknown field
     match message.DESCRIPTOR.full_name.split("."):
+        case ["google", "protobuf", "Timestamp"] if not 10**8 <= message.seconds < 10**11:
+            return (datetime(1970, 1, 1) + timedelta(seconds=message.seconds)).isoformat() + "Z"
         case ["google", "protobuf", "Timestamp"]:
             return message.seconds * 1000 + message.nanos // 10**6 if message.nanos else message.seconds
         case ["google", "protobuf", "Struct"]:

@@ -30,7 +30,7 @@ _SCALARS = {
     Field.TYPE_STRING: Node(kinds.TEXT, SIZED),
     Field.TYPE_BYTES: Node(kinds.BYTES, SIZED),
 }
-_WRAPPED = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "List", "")
+_WRAPPED = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes", "List", "")
 _WRAPPERS = {"google.type.Decimal", "google.protobuf.Struct", *(f"google.protobuf.{name}Value" for name in _WRAPPED)}
 # With their fields' types, which the writer relies on and a schema could redefine.
 _COMPOUNDS = {

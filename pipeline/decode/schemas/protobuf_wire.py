@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...native.kernel import Array, inline, kernel, routine
-from .nodes import BLANK, END, NULL, ROOT, TIMESTAMP_MESSAGE, UNSIGNED, WRAPPER, child_numbered
+from .nodes import BLANK, END, ENTRY, NULL, ROOT, TIMESTAMP_MESSAGE, UNSIGNED, WRAPPER, child_numbered
 from .values import (
     LAST,
     MISFIT,
@@ -122,6 +122,10 @@ def _read_record(
             return TOO_DEEP
         stack[depth, 0], stack[depth, 1], stack[depth, 2] = parent, stop, group
         parent, used, depth = row, _open(nodes, values, row, used), depth + 1
+        if value["kind"] == ENTRY and nodes[node["first"] + 1]["wire"] == MESSAGE:  # left out, it is an empty message
+            if used + nodes[node["first"] + 1]["count"] > full:
+                return TOO_MANY
+            used = _open(nodes, values, value["number"] + 1, used)
         at, stop, group = (at, stop, tag >> 3) if wire == GROUP else (number, at, 0)
 
 

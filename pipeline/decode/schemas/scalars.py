@@ -9,7 +9,7 @@ from ..tokens import BACKSLASH, COLON, DOT, LOWER_E, LOWER_U, MINUS, QUOTE, SPAC
 from .values import BAD_VALUE
 
 MOST_SWELLING = 6  # a control byte becomes \u0000
-FIRST_DAY, LAST_DAY, DAY_S = -719_162, 2_932_896, 86_400  # of the years 1 and 9999
+_FIRST_DAY, _LAST_DAY, _DAY_S = -719_162, 2_932_896, 86_400  # of the years 1 and 9999
 _MOST_DECIMAL_BYTES, _MOST_SCALE = 128, 1000
 _U = np.uint64
 _TENS = 10 ** np.arange(20, dtype=_U)
@@ -159,7 +159,7 @@ def write_date(out: Array, size: int, year: int, month: int, day: int) -> int:
 @routine
 def write_day(out: Array, size: int, days: int) -> int:
     """Since 1970. Counted from March, a year, a century and four centuries each end with their odd day."""
-    if not FIRST_DAY <= days <= LAST_DAY:
+    if not _FIRST_DAY <= days <= _LAST_DAY:
         return BAD_VALUE
     quarters = 4 * (days + 719_468) + 3
     century, quarters = quarters // 146_097, quarters % 146_097 | 3
@@ -174,10 +174,10 @@ def write_time(out: Array, size: int, ticks: int, scale: int, dated: bool, zoned
     second = int(np.int64(_TENS[scale]))
     seconds, fraction = ticks // second, ticks % second
     if dated:
-        size = write_day(out, size, seconds // DAY_S) - 1  # its closing quote gives way
-    if size < 0 or not (dated or 0 <= seconds < DAY_S):
+        size = write_day(out, size, seconds // _DAY_S) - 1  # its closing quote gives way
+    if size < 0 or not (dated or 0 <= seconds < _DAY_S):
         return BAD_VALUE
-    size = _write_pair(out, size, _T if dated else QUOTE, seconds % DAY_S // 3600)
+    size = _write_pair(out, size, _T if dated else QUOTE, seconds % _DAY_S // 3600)
     size = _write_pair(out, _write_pair(out, size, COLON, seconds % 3600 // 60), COLON, seconds % 60)
     if fraction:
         size = write_digits(out, write_byte(out, size, DOT), fraction * 10**6 // second, 6)

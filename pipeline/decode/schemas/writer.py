@@ -33,9 +33,6 @@ from .nodes import (
     child_numbered,
 )
 from .scalars import (
-    DAY_S,
-    FIRST_DAY,
-    LAST_DAY,
     MOST_SWELLING,
     write_bytes,
     write_date,
@@ -159,8 +156,8 @@ def _write_compound(out: Array, size: int, data: Array, kind: int, values: Array
     """From the fields that start at `row`. A message of two has its end in place of a third."""
     first, second, third = values[row]["number"], values[row + 1]["number"], values[row + 2]["number"]
     if kind == TIMESTAMP_MESSAGE:
-        if not FIRST_DAY <= first // DAY_S <= LAST_DAY:
-            return BAD_VALUE
+        if not 10**8 <= first < 10**11:  # a number is quicker to read, but here its size would tell the wrong unit
+            return write_time(out, size, first, 0, True, True)
         return write_integer(out, size, first * 1000 + second // 10**6 if second else first)
     if kind == DATE_MESSAGE:
         return write_date(out, size, first, second, third)
