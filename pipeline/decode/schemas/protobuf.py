@@ -79,15 +79,14 @@ def _unnamed(fields: list[Any]) -> list[Node]:
 
 def _members(fields: list[Any], wanted: Wanted) -> list[Node]:
     """Those that are wanted, and those that may displace one that is."""
-    return [
-        _field(field, member_lead(field.name), within(wanted, field.name))
-        for field in fields
-        if any(is_wanted(within(wanted, rival.name)) for rival in _rivals(field))
-    ]
-
-
-def _rivals(field: Any) -> list[Any]:
-    return list(field.containing_oneof.fields) if field.containing_oneof else [field]
+    oneofs, nodes = {field.containing_oneof for field in fields if is_wanted(within(wanted, field.name))}, []
+    for field in fields:
+        if is_wanted(inner := within(wanted, field.name)):
+            nodes.append(_field(field, member_lead(field.name), inner))
+        elif field.containing_oneof and field.containing_oneof in oneofs:
+            rival = _field(field, "", inner)
+            nodes.append(Node(kinds.UNWANTED, rival.wire, rival.number, unset=kinds.UNWANTED, oneof=rival.oneof))
+    return nodes
 
 
 def _field(field: Any, lead: str, wanted: Wanted) -> Node:
@@ -96,8 +95,8 @@ def _field(field: Any, lead: str, wanted: Wanted) -> Node:
         item = _single(field, None)._replace(lead=",")
         kind, unset = (kinds.OBJECT, kinds.EMPTY_OBJECT) if item.kind == kinds.ENTRY else (kinds.LIST, kinds.EMPTY_LIST)
         return Node(kind, REPEATED, field.number, unset=unset, lead=lead, children=lambda: [item])
-    node, rivals = _single(field, wanted), _rivals(field)
-    unset, oneof = kinds.NULL if field.has_presence else node.kind, rivals[0].number * (len(rivals) > 1)
+    node, rivals = _single(field, wanted), field.containing_oneof.fields if field.containing_oneof else []
+    unset, oneof = kinds.NULL if field.has_presence else node.kind, rivals[0].number if len(rivals) > 1 else 0
     return node._replace(number=field.number, unset=unset, oneof=oneof, lead=lead)
 
 

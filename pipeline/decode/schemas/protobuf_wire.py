@@ -174,8 +174,9 @@ def _row_of(nodes: Array, values: Array, parent: int, field: int) -> int:
         return int(base)
     first, oneof = message["first"], nodes[np.uint64(field)]["oneof"]
     for at in range(message["count"] if oneof else 0):
-        if nodes[first + at]["oneof"] == oneof and first + at != field:
-            put(values, base + at, first + at, NULL, base + at + 1)
+        rival = nodes[np.uint64(first + at)]
+        if rival["oneof"] == oneof and first + at != field and values[np.uint64(base + at)]["kind"] != rival["unset"]:
+            put(values, base + at, first + at, rival["unset"], base + at + 1)
     return int(base + field - first)
 
 

@@ -27,6 +27,7 @@ from .nodes import (
     TEXT,
     TIME,
     TIMESTAMP_MESSAGE,
+    UNWANTED,
     UUID,
     UUID_TEXT,
     Table,
@@ -111,6 +112,9 @@ def _write_record(out: Array, size: int, data: Array, floats: Array, table: Tabl
     (nodes, leads), limit, opened = table, size + MAX_EVENT_BYTES, False
     while row != LAST:
         value = values[np.uint64(row)]
+        if value["kind"] == UNWANTED:
+            row = value["next"]
+            continue
         node, kind, number, end = nodes[np.uint64(value["node"])], value["kind"], value["number"], value["end"]
         symbol = child_numbered(nodes, value["node"], number) if kind == ENUM else 0
         name = nodes[np.uint64(symbol)]
