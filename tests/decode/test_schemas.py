@@ -2,6 +2,7 @@
 
 import json
 import random
+import ssl
 import subprocess
 import sys
 from datetime import UTC, date, datetime
@@ -201,6 +202,14 @@ def test_a_registry_that_is_away_or_misnamed_rejects_nothing(registry, monkeypat
 def test_a_login_and_tls(registry, monkeypatch, tmp_path):
     require_program("openssl")
     make_certificates(tmp_path)
+    create = ssl.create_default_context
+
+    def as_strict_as_later_pythons(*arguments, **options):
+        context = create(*arguments, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_strict_as_later_pythons)
     records = avro(registry, map(for_avro, PLAIN))
     with StandInRegistry("key:sécret", tmp_path) as secure:
         secure.schemas, secure.subjects = registry.schemas, registry.subjects

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from ...model.checking import require
 from ...model.errors import LagwiseError
+from ...model.tls import tls_context
 
 URL = "LAGWISE_SCHEMA_REGISTRY_URL"
 _PATIENCE_S = 10
@@ -51,7 +52,7 @@ class SchemaRegistry:
         sound = parts.scheme in ("http", "https") and bool(parts.hostname) and "@" not in parts.netloc
         require(sound, f"{URL} must be http://HOST or https://HOST, with any login in _USERNAME and _PASSWORD")
         self._url, self._authorization = url.rstrip("/"), _authorization()
-        self._tls = _tls_context() if parts.scheme == "https" else None
+        self._tls = tls_context("LAGWISE_SCHEMA_REGISTRY", "KEY_PASSWORD") if parts.scheme == "https" else None
 
     @classmethod
     def locate(cls) -> "SchemaRegistry | None":
@@ -118,13 +119,3 @@ def _authorization() -> str | None:
     if username := _setting("USERNAME"):
         return "Basic " + b64encode(os.fsencode(f"{username}:{_setting('PASSWORD') or ''}")).decode()
     return None
-
-
-def _tls_context() -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=_setting("CAFILE"))
-        if certificate := _setting("CERTFILE"):
-            context.load_cert_chain(certificate, _setting("KEYFILE"), _setting("KEY_PASSWORD") or "")
-    except OSError as error:
-        raise LagwiseError(f"cannot load LAGWISE_SCHEMA_REGISTRY_CAFILE, _CERTFILE or _KEYFILE: {error}") from None
-    return context

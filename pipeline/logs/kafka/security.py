@@ -5,7 +5,6 @@ import base64
 import json
 import os
 import re
-import ssl
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -20,6 +19,7 @@ from urllib.request import Request, urlopen
 from aiokafka.abc import AbstractTokenProvider
 
 from ...model.errors import LagwiseError
+from ...model.tls import tls_context
 from .protocol.diagnosis import TokenError
 
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
@@ -33,7 +33,7 @@ def security_options() -> dict[str, Any]:
     protocol = _choice("LAGWISE_SECURITY_PROTOCOL", _PROTOCOLS)
     options: dict[str, Any] = {"security_protocol": protocol}
     if protocol.endswith("SSL"):
-        options["ssl_context"] = _tls_context()
+        options["ssl_context"] = tls_context("LAGWISE_SSL", "PASSWORD")
     if protocol.startswith("SASL"):
         options |= _login(_choice("LAGWISE_SASL_MECHANISM", _MECHANISMS))
     return options
@@ -118,20 +118,6 @@ def _signed_for_msk(region: str) -> _Token:
     except Exception as error:  # with no credentials it raises AttributeError, and botocore has its own kinds
         raise TokenError(f"found no AWS credentials to sign in with ({type(error).__name__})", True) from None
     return token, min(expires_ms / 1000 - time.time(), 120)  # the credentials behind it may run out sooner
-
-
-def _tls_context() -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=(authority := os.environ.get("LAGWISE_SSL_CAFILE") or None))
-        if authority:
-            # Since 3.13 Python demands extensions that private authorities, such as Strimzi's, leave out.
-            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if certificate := os.environ.get("LAGWISE_SSL_CERTFILE"):
-            key, password = os.environ.get("LAGWISE_SSL_KEYFILE") or None, os.environ.get("LAGWISE_SSL_PASSWORD", "")
-            context.load_cert_chain(certificate, key, password)
-    except OSError as error:
-        raise LagwiseError(f"cannot load LAGWISE_SSL_CAFILE, _CERTFILE or _KEYFILE (with _PASSWORD): {error}") from None
-    return context
 
 
 def _choice(variable: str, choices: tuple[str, ...]) -> str:
