@@ -7,6 +7,7 @@ import subprocess
 import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from lagwise.pipeline.decode.columns import read_only
 from lagwise.pipeline.decode.decoder import Decoder
 from lagwise.pipeline.decode.formats.json_lines import Records
 from lagwise.pipeline.decode.rules import Source
+from lagwise.pipeline.decode.schemas import registry as registry_module
 from lagwise.pipeline.decode.schemas.framing import HEADER, Schemas
 from lagwise.pipeline.decode.schemas.registry import URL, RegistryAwayError
 from lagwise.pipeline.model.catalog import Catalog
@@ -197,6 +199,24 @@ def test_a_registry_that_is_away_or_misnamed_rejects_nothing(registry, monkeypat
     monkeypatch.setenv(URL, f"{registry.url}/elsewhere")
     with pytest.raises(RegistryAwayError, match="404"):
         read(records)
+
+
+def test_a_silent_registry_is_not_waited_for_by_every_partition(registry, monkeypatch):
+    records, schemas, clock = avro(registry, map(for_avro, PLAIN)), Schemas(), SimpleNamespace(now=0)
+
+    def silence(_, timeout, context):
+        clock.now += timeout
+        raise TimeoutError("timed out")
+
+    monkeypatch.setattr(registry_module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    with monkeypatch.context() as meanwhile:
+        meanwhile.setattr(registry_module, "urlopen", silence)
+        for _ in range(12):
+            with pytest.raises(RegistryAwayError, match="timed out"):
+                read(records, schemas)
+    assert clock.now == 10
+    clock.now += 10
+    assert read(records, schemas) == read(as_json(PLAIN))
 
 
 def test_a_login_and_tls(registry, monkeypatch, tmp_path):

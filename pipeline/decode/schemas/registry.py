@@ -1,7 +1,9 @@
 """Asks a Schema Registry, by Confluent's REST API, for the schemas that records name."""
 
+import math
 import os
 import ssl
+import time
 from base64 import b64encode
 from http.client import HTTPException
 from urllib.error import HTTPError
@@ -16,7 +18,7 @@ from ...model.errors import LagwiseError
 from ...model.tls import tls_context
 
 URL = "LAGWISE_SCHEMA_REGISTRY_URL"
-_PATIENCE_S = 10
+_PATIENCE_S, _SLOW_S = 10, 2
 _MOST_BYTES = 16 << 20
 _MOST_REFERENCES = 1000
 _NO_SUCH_SCHEMA = 40403
@@ -53,6 +55,7 @@ class SchemaRegistry:
         require(sound, f"{URL} must be http://HOST or https://HOST, with any login in _USERNAME and _PASSWORD")
         self._url, self._authorization = url.rstrip("/"), _authorization()
         self._tls = tls_context("LAGWISE_SCHEMA_REGISTRY", "KEY_PASSWORD") if parts.scheme == "https" else None
+        self._away, self._ask_again_at = "", -math.inf
 
     @classmethod
     def locate(cls) -> "SchemaRegistry | None":
@@ -82,6 +85,8 @@ class SchemaRegistry:
         return found
 
     def _get(self, path: str) -> Schema:
+        if (asked_at := time.monotonic()) < self._ask_again_at:
+            raise RegistryAwayError(self._away)
         request = Request(f"{self._url}/{path}", headers={"Accept": "application/json, */*"})
         if self._authorization:
             request.add_unredirected_header("Authorization", self._authorization)
@@ -101,7 +106,10 @@ class SchemaRegistry:
         except (OSError, HTTPException, msgspec.DecodeError) as error:
             if isinstance(getattr(error, "reason", None), ssl.SSLCertVerificationError):
                 raise LagwiseError(f"cannot trust {where}; check LAGWISE_SCHEMA_REGISTRY_CAFILE ({error})") from None
-            raise RegistryAwayError(f"{where} does not give {path} ({error!s:.200})") from None
+            self._away = f"{where} does not give {path} ({error!s:.200})"
+            if time.monotonic() - asked_at > _SLOW_S:  # or each partition would wait as long, and hold up all others
+                self._ask_again_at = time.monotonic() + _PATIENCE_S
+            raise RegistryAwayError(self._away) from None
 
 
 def _error_code(refusal: HTTPError) -> int:
