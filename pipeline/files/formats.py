@@ -6,12 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import chain
 
-import numpy as np
-
 from ..decode.columns import Batch
 from ..decode.decoder import Decoder
 from ..decode.formats.json_lines import Records
-from ..decode.tokens import NEWLINE
 from ..model.limits import MAX_EVENT_BYTES
 from .delimited import delimited_batches
 from .streams import EventFile
@@ -39,12 +36,13 @@ def read_batches(file: EventFile, decoder: Decoder) -> Iterator[Batch]:
 def _json_batches(file: EventFile, pieces: Iterator[bytes], decoder: Decoder) -> Iterator[Batch]:
     line = 1
     for piece in pieces:
-        records = Records.of_lines(piece)
-        for batch in decoder.scan(records):
+        start, last = 0, line  # of its last event
+        for batch in decoder.scan(Records.of_lines(piece)):
             batch.place += line
+            start, last = int(batch.source.start[-1]), int(batch.place[-1])  # type: ignore[union-attr]
             file.fields = file.fields or next(filter(None, (fields_of(batch, row) for row in range(len(batch)))), [])
             yield batch
-        line += int(np.count_nonzero(records.data == NEWLINE))
+        line = last + piece.count(b"\n", start)
 
 
 def fields_of(batch: Batch, row: int) -> list[str]:

@@ -86,6 +86,11 @@ def _address(context: Any, builder: Any, call: Any, of: Any) -> Any:
     return builder.bitcast(builder.gep(array.data, [arguments[1]]), (of or _I8).as_pointer())
 
 
+def _lanes_before(builder: Any, flags: Any) -> Any:
+    """How many come before the first that is set."""
+    return builder.zext(builder.cttz(builder.bitcast(flags, ir.IntType(flags.type.count)), ir.IntType(1)(0)), _I64)
+
+
 @operation
 def byte_at(_: Any, data: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, *call: Any) -> Any:
@@ -134,8 +139,7 @@ def plain_bytes(_: Any, data: Any, at: Any) -> Any:
             builder.icmp_signed(relation, block, vector([ord(character)] * 32))
             for relation, character in (("==", '"'), ("==", "\\"), ("<", " "))
         )
-        special = builder.bitcast(builder.or_(builder.or_(quote, backslash), outside), _I32)
-        return builder.zext(builder.cttz(special, ir.IntType(1)(0)), _I64)
+        return _lanes_before(builder, builder.or_(builder.or_(quote, backslash), outside))
 
     return types.int64(data, types.int64), generate
 
@@ -151,7 +155,7 @@ def words_before(_: Any, words: Any, at: Any, wanted: Any, mask: Any) -> Any:
         wanted, mask = (builder.shuffle_vector(lane, lane, vector(None)) for lane in first)
         differing = builder.and_(builder.xor(block, wanted), mask)
         found = builder.or_(*(builder.icmp_unsigned("==", lanes, vector(None)) for lanes in (block, differing)))
-        return builder.zext(builder.cttz(builder.bitcast(found, _I8), ir.IntType(1)(0)), _I64)
+        return _lanes_before(builder, found)
 
     return types.int64(words, types.int64, types.int64, types.int64), generate
 
@@ -163,7 +167,6 @@ def equal_bytes(_: Any, data: Any, at: Any, other: Any, other_at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         calls = ((types.void(*signature.args[of : of + 2]), arguments[of : of + 2]) for of in (0, 2))
         blocks = (builder.load(_address(context, builder, call, ir.VectorType(_I8, 32)), align=1) for call in calls)
-        differing = builder.bitcast(builder.icmp_unsigned("!=", *blocks), _I32)
-        return builder.zext(builder.cttz(differing, ir.IntType(1)(0)), _I64)
+        return _lanes_before(builder, builder.icmp_unsigned("!=", *blocks))
 
     return types.int64(data, types.int64, other, types.int64), generate
