@@ -46,7 +46,7 @@ WORKLOADS = {
     "full": Workload(2_000_000, full=True, batch_records=15),
     "avro": Workload(6_000_000, format="avro", batch_records=300),
     "protobuf": Workload(6_000_000, format="protobuf", batch_records=300),
-    "200-experiments": Workload(experiments=200),
+    "200-experiments": Workload(10_000_000, experiments=200),
     "large-batches": Workload(batch_records=5000),
     "tiny-batches": Workload(batch_records=4),
     "compressed": Workload(codec="zstd"),

@@ -95,7 +95,7 @@ class Inspection:
         while offset < end and input.findings.events < enough and time.monotonic() < deadline:
             fetched = (await connection.fetch({partition: offset}, 500, _FETCH_BYTES)).get(partition)
             if fetched and fetched.size:
-                records, offset, _, header = fetched.unpack()
+                records, offset, _, header, *_ = fetched.unpack()
                 for batch in schemas.scan(decoder, records, header):
                     self._add(input, decoder, decoder.decode(batch, wall_clock_ms()))
             end = min(end, fetched.end) if fetched else end

@@ -41,6 +41,8 @@ class Unpacked(NamedTuple):
     too_large: list[int]  # the offsets of batches that inflate past the limit; each stands as one empty record
     # Given a name, where in `records.data` the value of each record's last such header starts and ends, or -1.
     header: "Callable[[bytes], tuple[Array, Array]] | None" = None
+    epoch: int = -1  # of the leader that wrote its last batch
+    rest: "Callable[[], Unpacked] | None" = None  # what is compressed is inflated a part at a time
 
 
 class Fetched(Protocol):

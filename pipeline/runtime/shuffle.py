@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from dataclasses import replace as with_fields
 from functools import lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 from msgspec.structs import replace
@@ -28,6 +28,7 @@ from .positions import Cursor
 from .rejections import Rejections
 
 _ENOUGH_BYTES = 24 << 20  # held for sending
+_MOST_PARTS = 32  # of one partition's fetch, so that others get their turn; what is left over is fetched again
 
 
 @dataclass
@@ -54,20 +55,12 @@ class Shuffler:
         """Yields whenever it holds so much that it must be shipped."""
         for cursor, part in fetched:
             try:
-                unpacked = part.unpack()
-                for revision, decoded in self._decode(cursor, unpacked):
-                    self._gather(cursor, revision, decoded)
-                    if not decoded.events.dropped["again"].all():
-                        self._rejected += self._rejections.records(cursor, decoded, unpacked.too_large)
-                    if self._size > _ENOUGH_BYTES:
-                        yield True
+                for unpacked in islice(_parts_of(part), _MOST_PARTS):
+                    yield from self._take(cursor, unpacked)
             except RegistryAwayError as error:
                 cursor.waiting = str(error)
-                continue
             except LagwiseError as error:
                 raise LagwiseError(f"{cursor.partition}: {error}") from None
-            cursor.move(offset=unpacked.next_offset, epoch=part.epoch)
-            RECORDS_READ.labels(cursor.partition.topic).inc(len(unpacked.records.offset))
 
     def shipment(self, survey: Survey | None) -> tuple[list[ShardMessage], list[Record]]:
         """Hands over a message for each shard, and the records for the `rejected` topic."""
@@ -90,6 +83,16 @@ class Shuffler:
         self._rejected: list[Record] = []
         self._size, self._began = 0, time.monotonic()
 
+    def _take(self, cursor: Cursor, unpacked: Unpacked) -> Iterator[bool]:
+        for revision, decoded in self._decode(cursor, unpacked):
+            self._gather(cursor, revision, decoded)
+            if not decoded.events.dropped["again"].all():
+                self._rejected += self._rejections.records(cursor, decoded, unpacked.too_large)
+            if self._size > _ENOUGH_BYTES:
+                yield True
+        cursor.move(offset=unpacked.next_offset, epoch=unpacked.epoch)
+        RECORDS_READ.labels(cursor.partition.topic).inc(len(unpacked.records.offset))
+
     def _gather(self, cursor: Cursor, revision: int, decoded: Decoded) -> None:
         if recount := cursor.position.recount:
             self._keep_to_recount(decoded, recount)
@@ -107,7 +110,7 @@ class Shuffler:
         for start, end in pairwise(sorted({0, *cuts.tolist(), len(offsets)})):
             revision = cursor.revision_at(int(offsets[start]))
             decoder = self._decoder(cursor.partition.topic, revision, cursor.position.recount)
-            for batch in self._schemas.scan(decoder, *_part(unpacked, slice(start, end))):
+            for batch in self._schemas.scan(decoder, *_rows(unpacked, slice(start, end))):
                 decoded = decoder.decode(batch, now_ms := wall_clock_ms())
                 cursor.pace.saw(decoded.events, now_ms)
                 EVENTS_READ.labels(cursor.partition.topic).inc(len(batch))
@@ -144,7 +147,14 @@ class Shuffler:
         return with_fields(catalog, sole=first) if first in ids and not others else catalog
 
 
-def _part(unpacked: Unpacked, rows: slice) -> tuple[Records, Headers | None]:
+def _parts_of(fetched: Fetched) -> Iterator[Unpacked]:
+    """One that is too large takes long to inflate, so it is the last."""
+    yield (unpacked := fetched.unpack())
+    while unpacked.rest and not unpacked.too_large:
+        yield (unpacked := unpacked.rest())
+
+
+def _rows(unpacked: Unpacked, rows: slice) -> tuple[Records, Headers | None]:
     data, start, end, offset, timestamp = unpacked.records
     records = Records(data, start[rows], end[rows], offset[rows], None if timestamp is None else timestamp[rows])
     if (header := unpacked.header) is None:

@@ -120,9 +120,26 @@ def test_compaction_gaps_and_a_fetch_that_ends_inside_a_batch(seed):
     draw = random.Random(seed)
     batches = [compacted_batch(draw, 150 * at, draw.randrange(5) * (seed % 2)) for at in range(6)]
     whole, offset = b"".join(batches[:-1]), draw.randrange(100)
-    (records, next_offset, *_), _ = unpack_batches(whole + batches[-1][: draw.randrange(len(batches[-1]))], offset, [])
+    records, next_offset, *_ = unpack_batches(whole + batches[-1][: draw.randrange(len(batches[-1]))], offset, [])
     expected = [record for record in as_ours(stock_records(whole)) if record[0] >= offset]
     assert (listed(records), next_offset) == (expected, expected[-1][0] + 1)
+
+
+def test_what_is_compressed_is_inflated_a_part_at_a_time(monkeypatch):
+    monkeypatch.setattr("lagwise.pipeline.logs.kafka.protocol.batches._ENOUGH_INFLATED", 50_000)
+    draw = random.Random(0)
+    batches = [bytearray(compacted_batch(draw, 150 * at, at % 5)) for at in range(30)]
+    for epoch, batch in enumerate(batches):
+        struct.pack_into(">i", batch, 12, epoch)
+    parts = [unpack_batches(whole := b"".join(batches), 30, [])]
+    while parts[-1].rest:
+        parts.append(parts[-1].rest())
+    assert len(parts) > 3
+    expected = [record for record in as_ours(stock_records(whole)) if record[0] >= 30]
+    assert [record for part in parts for record in listed(part.records)] == expected
+    assert [(part.next_offset, part.epoch) for part in parts] == [
+        (part.records.offset[-1] + 1, part.records.offset[-1] // 150) for part in parts
+    ]
 
 
 def test_the_stock_reader_takes_our_batches():
@@ -136,7 +153,7 @@ def test_the_stock_reader_takes_our_batches():
 def test_each_records_last_header_of_a_name_is_found():
     draw = random.Random(0)
     batches = b"".join(compacted_batch(draw, 150 * at, at % 5) for at in range(20))
-    unpacked, _ = unpack_batches(batches, 30, [])
+    unpacked = unpack_batches(batches, 30, [])
     for name in ("schema", "trace", "sche", "other"):
         found = [
             None if a < 0 else bytes(unpacked.records.data[a:b])
@@ -158,7 +175,7 @@ def test_damage_is_refused_and_if_the_checksum_hides_it_no_span_leaves_the_buffe
         struct.pack_into(">I", batch, 17, calc_crc32c(bytes(batch[21:])))
         fetched = draw.choice([b"", draw.choice(sound)]) + batch + draw.choice([b"", draw.choice(sound)[:-1], batch])
         try:
-            unpacked, _ = unpack_batches(bytes(fetched), draw.choice([0, 50]), [(-1, 0)] * draw.randrange(2))
+            unpacked = unpack_batches(bytes(fetched), draw.choice([0, 50]), [(-1, 0)] * draw.randrange(2))
         except LagwiseError:
             continue
         records = unpacked.records

@@ -22,32 +22,33 @@ _FIELDS = "start", "end", "first", "last", "epoch", "checksum", "attributes", "t
 _BATCH = np.dtype([(name, "i8") for name in _FIELDS])  # `start` is where its records start; `first` is an offset
 _XERIAL = b"\x82SNAPPY\x00"
 _LEAST_RECORD_BYTES = 7
-_ENOUGH_INFLATED = 32 << 20  # what is left over is fetched again
+_ENOUGH_INFLATED, _MOST_INFLATED = 8 << 20, 4096  # bytes and batches, at a time
 
 
-def unpack_batches(
-    fetched: bytes | memoryview, offset: int, aborted: Sequence[tuple[int, int]]
-) -> tuple[Unpacked, int]:
-    """The committed records from `offset` on, and the leader epoch of the last batch that was read, or -1.
-
-    `aborted` has the producer and first offset of aborted transactions.
-    """
+def unpack_batches(fetched: bytes | memoryview, offset: int, aborted: Sequence[tuple[int, int]]) -> Unpacked:
+    """The committed records from `offset` on. `aborted` has the producer and first offset of aborted transactions."""
     data = read_only(fetched)
     batches = np.empty(len(data) // HEADER_BYTES, _BATCH)
     count = _find_batches(data, batches)
     if count < 0 or not _checksums_hold(memoryview(fetched), batches := batches[:count]):
         raise LagwiseError(f"a batch at offset {offset} or after is damaged, or in a format from before Kafka 0.11")
-    too_large: list[int] = []
     if (batches["attributes"] & _TRANSACTIONAL).any():
         _drop_uncommitted(batches, aborted)
-    if (batches["attributes"] & _CODEC).any():
-        data, batches = _inflate(fetched, batches, too_large)
+    return _unpack(data, batches, offset)
+
+
+def _unpack(fetched: Array, every: Array, offset: int) -> Unpacked:
+    too_large: list[int] = []
+    data, batches = (
+        _inflate(fetched.data, every, too_large) if (every["attributes"] & _CODEC).any() else (fetched, every)
+    )
     room = min(batches["records"].sum(), len(data) // _LEAST_RECORD_BYTES + len(too_large))
     start, end, offsets, times = np.empty((4, room), np.int64)
     size = _find_records(data, batches, offset, start, end, offsets, times)
     records = Records(data, start[:size], end[:size], offsets[:size], times[:size])
-    last, epoch = batches[["last", "epoch"]][-1].tolist() if count else (-1, -1)
-    return Unpacked(records, max(offset, last + 1), too_large, partial(_header_spans, records)), epoch
+    last, epoch = batches[["last", "epoch"]][-1].tolist() if len(batches) else (-1, -1)
+    rest = partial(_unpack, fetched, every[len(batches) :], offset) if len(batches) < len(every) else None
+    return Unpacked(records, max(offset, last + 1), too_large, partial(_header_spans, records), epoch, rest)
 
 
 def _checksums_hold(fetched: memoryview, batches: Array) -> bool:
@@ -72,20 +73,20 @@ def _drop_uncommitted(batches: Array, aborted: Sequence[tuple[int, int]]) -> Non
             batches[at]["records"] = 0
 
 
-def _inflate(fetched: bytes | memoryview, batches: Array, too_large: list[int]) -> tuple[Array, Array]:
+def _inflate(fetched: memoryview, batches: Array, too_large: list[int]) -> tuple[Array, Array]:
     arena, ends = np.empty(_ENOUGH_INFLATED + MAX_BATCH_BYTES, np.uint8).data, [0]
-    described = batches[["start", "end", "first", "attributes", "records"]].tolist()
+    described = batches[:_MOST_INFLATED][["start", "end", "first", "attributes", "records"]].tolist()
     for at, (start, end, first, attributes, records) in enumerate(described):
         try:
             room = arena[ends[-1] : ends[-1] + MAX_BATCH_BYTES]
-            size = _decompress(attributes & _CODEC, memoryview(fetched)[start:end], room) if records else 0
+            size = _decompress(attributes & _CODEC, fetched[start:end], room) if records else 0
         except (cramjam.DecompressionError, ValueError, KeyError):  # the broker has checked it, so room is the cause
             size, batches[at]["records"] = 0, 1
             too_large.append(first)
         ends.append(ends[-1] + size)
         if ends[-1] > _ENOUGH_INFLATED or too_large:
             break
-    batches = batches[: len(ends) - 1]
+    batches = batches[: len(ends) - 1].copy()
     batches["start"], batches["end"] = ends[:-1], ends[1:]
     return read_only(arena[: ends[-1]]), batches
 

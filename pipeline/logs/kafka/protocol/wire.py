@@ -53,8 +53,8 @@ class Fetched:
     def unpack(self) -> Unpacked:
         from .batches import unpack_batches  # it loads the compiler, which the client does without
 
-        unpacked, epoch = unpack_batches(self.batches, self.offset, self.aborted)
-        self.reached[:] = unpacked.next_offset, epoch
+        unpacked = unpack_batches(self.batches, self.offset, self.aborted)
+        self.reached[:] = unpacked.next_offset, unpacked.epoch
         return unpacked
 
     def values(self) -> tuple[list[tuple[int, memoryview]], int]:
