@@ -40,7 +40,10 @@ def random_value(draw, depth):
 def refilled(draw, value):
     if isinstance(value, dict):
         return {key: refilled(draw, inner) for key, inner in value.items()}
-    return [refilled(draw, inner) for inner in value] if isinstance(value, list) else random_value(draw, 4)
+    if isinstance(value, list):
+        return [refilled(draw, inner) for inner in value]
+    longer = 10 * value + 1 if type(value) is int else f"{value}a" if isinstance(value, str) else value
+    return draw.choice([value, value, value, longer, random_value(draw, 4), random_value(draw, 4)])
 
 
 def random_lines(draw):

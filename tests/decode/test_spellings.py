@@ -145,3 +145,23 @@ def test_a_damaged_cell_raises_nothing_and_reads_the_same_alone(seed):
     times, numbers = read_times(Text.of(cells), layout).start, read_numbers(Text.of(cells), 1)
     assert times.tolist() == [read_times(Text.of([cell]), layout).start[0] for cell in cells]
     np.testing.assert_array_equal(numbers, [read_numbers(Text.of([cell]), 1)[0] for cell in cells])
+
+
+def test_times_in_one_minute_read_as_each_would_alone():
+    draw = random.Random(0)
+    minutes = [
+        "2026-03-14T15:05",
+        "2026-03-14 15:05",
+        "2026-03-14T15:06",
+        "2026-3-14T15:5",
+        "2026-03-14",
+        "2026-02-30T15:05",
+    ]
+    ends = ["", ":07", ":07.25Z", ":59+01:00", "Z", "1", ":61"]
+    cells = [start + draw.choice(ends) for _ in range(300) for start in [draw.choice([*minutes, "\0" * 16])] * 3]
+    together = read_times(Text.of(cells), Layout()).start.tolist()
+    assert together == list(map(time_of, cells))
+    for cell, time_ms in zip(cells, together, strict=True):
+        if cell[:16] in minutes[:3] and cell[16:] in ends[:5]:
+            moment = datetime.fromisoformat(cell)
+            assert time_ms == moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000
