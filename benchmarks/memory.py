@@ -2,7 +2,6 @@
 
 import argparse
 import resource
-import time
 
 import numpy as np
 import psutil
@@ -23,6 +22,10 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
+def cpu_seconds():
+    return np.array(resource.getrusage(resource.RUSAGE_SELF)[:2])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--units", type=int, nargs="+", default=[1_000_000, 10_000_000, 30_000_000, 100_000_000])
@@ -30,16 +33,19 @@ def main():
     Engine([experiment]).add_allocations(allocations(0))
     engine, process, units = Engine([experiment]), psutil.Process(), 0
     before = process.memory_info().rss
-    print(f"{'units':>12} {'B a unit':>9} {'at the peak':>12} {'ns an event, since the last row':>32}")
+    print(
+        f"{'units':>12} {'B a unit':>9} {'at the peak':>12} {'ns an event since the last row: own':>36} {'kernel':>7}"
+    )
     for goal in sorted(parser.parse_args().units):
-        spent, began_at = 0, units
+        spent, began_at = np.zeros(2), units
         while units < goal:
-            table, began = allocations(units), time.process_time()
+            table, began = allocations(units), cpu_seconds()
             engine.add_allocations(table)
-            spent, units = spent + time.process_time() - began, units + BATCH
+            spent, units = spent + cpu_seconds() - began, units + BATCH
         assert engine.posterior("e").events.allocations.counted == units
         held, peak = ((size - before) / units for size in (process.memory_info().rss, peak_bytes()))
-        print(f"{units:>12,} {held:>9.1f} {peak:>12.1f} {spent / (units - began_at) * 1e9:>32.0f}", flush=True)
+        own_ns, kernel_ns = spent / (units - began_at) * 1e9
+        print(f"{units:>12,} {held:>9.1f} {peak:>12.1f} {own_ns:>36.0f} {kernel_ns:>7.0f}", flush=True)
 
 
 if __name__ == "__main__":

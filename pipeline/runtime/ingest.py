@@ -88,7 +88,7 @@ class Ingest(Stage):
         for cursor, _ in fetched:
             cursor.waiting = None
         taking = self._shuffler.take(filled := [(cursor, part) for cursor, part in sound if part.size])
-        while filled and await self.compute(lambda: next(taking, False)):
+        while len(filled) and await self.compute(any, taking):  # it runs until it must be shipped, or to its end
             await self._send(None)
         for cursor, part in sound:
             cursor.end = part.end
