@@ -21,15 +21,22 @@ def rewritten(folder, name, time):
 def commands(folder):
     config, files = folder / "experiments.toml", [f"--{kind}={folder}/{kind}.csv" for kind in KINDS]
     (minutes := folder / "minutes.toml").write_text(CONFIG.replace('"1h"', '"1m"'))
+    replay = LAGWISE, "replay", config
     return {
-        "replay": ["replay", config, *files],
-        "replay, with dates such as Mar 14, 2026 03:05:00 PM": ["replay", config, *rewritten(folder, "us", SPELLED)],
-        "replay, over two years of one-minute windows": ["replay", minutes, *rewritten(folder, "long", STRETCHED)],
-        "replay --html": ["replay", config, *files, f"--html={folder}/report.html"],
-        "replay --outcomes": ["replay", config, *files, f"--outcomes={folder}/outcomes.parquet"],
-        "check": ["check", config, *files],
-        "window": ["window", config, *files],
-        "plan": ["plan", config, *files, "--lift=0.1"],
+        "replay": [*replay, *files],
+        "replay, as the first run after installing": ["env", f"NUMBA_CACHE_DIR={folder}/cache", *replay, *files],
+        "replay, with dates such as Mar 14, 2026 03:05:00 PM": [*replay, *rewritten(folder, "us", SPELLED)],
+        "replay, over two years of one-minute windows": [
+            LAGWISE,
+            "replay",
+            minutes,
+            *rewritten(folder, "long", STRETCHED),
+        ],
+        "replay --html": [*replay, *files, f"--html={folder}/report.html"],
+        "replay --outcomes": [*replay, *files, f"--outcomes={folder}/outcomes.parquet"],
+        "check": [LAGWISE, "check", config, *files],
+        "window": [LAGWISE, "window", config, *files],
+        "plan": [LAGWISE, "plan", config, *files, "--lift=0.1"],
     }
 
 
@@ -41,7 +48,7 @@ def main():
         with TemporaryDirectory() as scratch:
             make_files(folder := Path(scratch), rows, endings=["csv"])
             for name, command in commands(folder).items():
-                _, wall, cpu, peak = run(LAGWISE, *command)
+                _, wall, cpu, peak = run(*command)
                 print(f"{name:55} {rows:10,} {wall:7.2f} {cpu:7.2f} {peak:8.0f}", flush=True)
 
 
