@@ -177,7 +177,9 @@ class LiveExperiment:
                 continue
             cut, last = {name: own[at] for name, own in cuts.items()}, step == len(steps) - 1
             state.now = int(steps[step])
-            judged = due and (heard or last or step == 0 or self.as_of_ms >= (self.verdict_from_ms or 0))
+            # Segments take their split from strata that later looks merge, so they cannot wait for the first verdict.
+            can_wait = step and not state.segments and self.as_of_ms < (self.verdict_from_ms or 0)
+            judged = due and (heard or last or not can_wait)
             # Allocations cite the updates that were published before a recount, so it makes no new ones of the past.
             state.update = update + (last if recount else step + 1)
             state.recounted = None if last else state.recounted

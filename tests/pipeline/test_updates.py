@@ -101,6 +101,22 @@ def test_a_backlog_ends_the_same_whether_or_not_its_updates_are_heard(settings, 
         assert (ours.weight, ours.mean, ours.sd) == pytest.approx((theirs.weight, theirs.mean, theirs.sd), abs=1e-6)
 
 
+def test_a_backlogs_lifts_by_segment_are_the_same_whether_or_not_its_updates_are_heard():
+    """Units are so few that strata are pooled, and the split changes."""
+    rng, unit, arms = np.random.default_rng(0), np.arange(5000), list("abcdef")
+    arm = np.where((unit < 1000) & (rng.random(len(unit)) < 0.8), "a", rng.choice(arms, len(unit)))
+    time, buyer, lifts = START + unit * 240_000, unit[rng.random(len(unit)) < 0.2], []
+    for listener in (None, [].append):
+        engine = Engine([checkout(arms=arms, censor_after="170h", segments=["side"])], on_posterior=listener)
+        engine.add_allocations({"unit": unit, "arm": arm, "time": time, "side": unit % 2})
+        engine.add_responses({"unit": buyer, "time": time[buyer] + buyer % 49 * HOUR})
+        engine.advance(START + 336 * HOUR)
+        sides = engine.posterior("checkout").segments["side"].values()
+        lifts.append([arm.lift.estimate for side in sides for arm in side.arms.values() if arm.lift])
+    assert len(lifts[0]) == 10
+    assert lifts[0] == pytest.approx(lifts[1], abs=1e-9)
+
+
 def test_a_stray_time_from_years_ago_costs_two_updates():
     engine = Engine([checkout(update_every="1s")])
     engine.add_allocations(
