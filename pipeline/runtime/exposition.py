@@ -1,4 +1,4 @@
-"""Gauges in Prometheus's text format. Its own client takes a third of a second over those of 200 experiments."""
+"""Gauges in Prometheus's text format. Its own client takes over five times as long to write them."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
