@@ -132,9 +132,9 @@ class Updater:
         id = self.catalog.experiment_ids[name]
         if id in self._stopped:
             return self._stopped[id].posterior
-        if shared and id in self._described:
-            return replace(self._described[id], dropped=self.dropped)
-        return self._describe(id)
+        if not shared:
+            return describe(self._live[id], self.dropped)
+        return replace(self._described.get(id) or self._describe(id), dropped=self.dropped)
 
     def _describe(self, id: int) -> Posterior:
         self._described[id] = posterior = describe(self._live[id], self.dropped)
