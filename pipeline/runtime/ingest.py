@@ -33,7 +33,7 @@ class Ingest(Stage):
         self._inputs, self._shuffler = Inputs(self.log, self.connection, self.control), Shuffler(self.log, self.control)
         self._announced: object = None
         self._named_at: dict[Partition, float] = {}
-        self._committed_at, self._flowing = 0.0, True
+        self._shipped_at, self._committed_at, self._flowing = time.monotonic(), 0.0, True
         await self.control.catch_up()
         async with aclosing(Fetcher(self.connection, self.spare_connection, self.control)) as fetcher:
             while not (await self._round(fetcher) and to_the_end):
@@ -63,7 +63,7 @@ class Ingest(Stage):
             parts |= (await fetcher.fetch(again, 0)).parts
         await self._take([(one, parts[one]) for one in inputs.cursors.values() if one in parts], heard_until_ms)
         done = not any(cursor.left for cursor in inputs.cursors.values())
-        if done or self.waiting or not self._flowing or self._shuffler.gathered_s > _GATHER_S:
+        if done or self.waiting or not self._flowing or time.monotonic() - self._shipped_at > _GATHER_S:
             await self._ship(heard_until_ms)
         self._take_stock()
         if time.monotonic() - self._committed_at > _COMMIT_S:
@@ -88,7 +88,7 @@ class Ingest(Stage):
         for cursor, _ in fetched:
             cursor.waiting = None
         taking = self._shuffler.take(filled := [(cursor, part) for cursor, part in sound if part.size])
-        while len(filled) and await self.compute(any, taking):  # it runs until it must be shipped, or to its end
+        while filled and await self.compute(any, taking):  # it runs until it must be sent, or to its end
             await self._send(None)
         for cursor, part in sound:
             cursor.end = part.end
@@ -97,7 +97,9 @@ class Ingest(Stage):
         self.waiting = next((cursor.waiting for cursor in self._inputs.cursors.values() if cursor.waiting), None)
 
     async def _ship(self, now_ms: int) -> None:
+        """Only between rounds do clocks and positions match the events, so what is sent in a round goes without."""
         await self._send(self._news(now_ms))
+        self._shipped_at = time.monotonic()
         for cursor in self._inputs.cursors.values():
             cursor.shipped = cursor.position
 

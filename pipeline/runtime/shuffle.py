@@ -1,6 +1,5 @@
 """Decodes what was fetched, each record under the settings of its time, and sorts it into messages by unit."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -47,12 +46,8 @@ class Shuffler:
         self._decoder, self._catalog = lru_cache(32)(self._make_decoder), lru_cache(8)(self._make_catalog)
         self._begin()
 
-    @property
-    def gathered_s(self) -> float:
-        return time.monotonic() - self._began
-
     def take(self, fetched: list[tuple[Cursor, Fetched]]) -> Iterator[bool]:
-        """Yields whenever it holds so much that it must be shipped."""
+        """Yields whenever it holds so much that it must be sent."""
         for cursor, part in fetched:
             try:
                 for unpacked in islice(_parts_of(part), _MOST_PARTS):
@@ -81,7 +76,7 @@ class Shuffler:
         # By cursor too, since a partition that is lost and regained meanwhile is read from an earlier place again.
         self._gathered: dict[tuple[Cursor, str, int], _Gathered] = defaultdict(_Gathered)
         self._rejected: list[Record] = []
-        self._size, self._began = 0, time.monotonic()
+        self._size = 0
 
     def _take(self, cursor: Cursor, unpacked: Unpacked) -> Iterator[bool]:
         for revision, decoded in self._decode(cursor, unpacked):

@@ -1,6 +1,9 @@
 """A backlog is read in many rounds, which are gathered and shipped together."""
 
 import asyncio
+import json
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -63,6 +66,21 @@ async def test_a_partition_that_is_lost_and_regained_before_a_shipment_counts_on
     worker = site.start()
     await site.expect(tallies, [420, 0])
     assert len(rounds) > 20
+
+
+async def test_positions_move_in_a_backlog_that_fills_a_message_in_every_round(monkeypatch):
+    rounds = before_each_round(monkeypatch, lambda _: None)
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 0.3 * len(rounds))
+    monkeypatch.setattr("lagwise.pipeline.runtime.ingest.time", clock)
+    monkeypatch.setattr("lagwise.pipeline.runtime.shuffle._ENOUGH_BYTES", 0)
+    async with Site(MemoryLog()) as site:
+        await fill(site, 840)
+        site.start()
+        await site.expect(tallies, [840, 0])
+        records = site.connection.read(Partition(site.topic("positions"), 0), None)
+        positions = [json.loads(bytes(value)) async for _, value in records]
+    read = {one["offset"] for one in positions if (one["topic"], one["partition"]) == (site.topic("allocations"), 0)}
+    assert len(read) > 3
 
 
 @pytest.mark.parametrize(("units", "times", "saved"), [(8400, 1, False), (840, 10, True)])
