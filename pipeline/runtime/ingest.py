@@ -42,6 +42,7 @@ class Ingest(Stage):
 
     @property
     def stalled_s(self) -> float:
+        """While it waits for a fetch that was sent ahead, only the spare connection hears anything."""
         return min(super().stalled_s, time.monotonic() - self.spare_connection.answered_at)
 
     async def _round(self, fetcher: Fetcher) -> bool:
@@ -88,7 +89,7 @@ class Ingest(Stage):
         for cursor, _ in fetched:
             cursor.waiting = None
         taking = self._shuffler.take(filled := [(cursor, part) for cursor, part in sound if part.size])
-        while filled and await self.compute(any, taking):  # it runs until it must be sent, or to its end
+        while len(filled) and await self.compute(any, taking):  # it runs until it must be sent, or to its end
             await self._send(None)
         for cursor, part in sound:
             cursor.end = part.end
