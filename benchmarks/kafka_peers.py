@@ -15,7 +15,11 @@ from rich.table import Table
 
 MOST_WARM_UP_UNITS = 2_000_000
 PEERS = {"lagwise": "flink", "lagwise-2-workers": "flink-2-slots"}
-SPEEDS = "events_per_cpu_second_without_jit", "events_per_second"
+LEADS = {
+    "events_per_cpu_second_without_jit": "lead over Flink, by CPU less JIT",
+    "events_per_cpu_second_with_broker": "with the broker's CPU",
+    "events_per_second": "by the clock",
+}
 
 COLUMNS = {
     "events": "events",
@@ -55,6 +59,7 @@ def measure(broker, contender, workload, units, start_ms):
         "events": load.events,
         "events_per_cpu_second": load.events / sum(cpu),
         "events_per_cpu_second_without_jit": load.events / (sum(cpu) - jit),
+        "events_per_cpu_second_with_broker": load.events / (sum(cpu) - jit + broker_cpu),
         "events_per_second": load.events / seconds,
         "peak_megabytes": sum(each("peak_bytes")) / 1e6,
         "growth_bytes_per_unit": (drained_bytes - warm_bytes) / units,
@@ -92,16 +97,16 @@ def show(rows, as_json):
         print(json.dumps(rows, indent=2))
         return
     table = Table("workload", "contender", box=None, caption="Every row with figures gave the expected results.")
-    for heading in [*COLUMNS.values(), "lead over Flink, by CPU less JIT", "by the clock"]:
+    for heading in [*COLUMNS.values(), *LEADS.values()]:
         table.add_column(heading, justify="right", max_width=12)
     measured = {(row["workload"], row["contender"]): row for row in rows if "error" not in row}
     for row in rows:
         figures = ["failed"] if "error" in row else [f"{row[name]:,.0f}" for name in COLUMNS]
         peer = measured.get((row["workload"].replace("protobuf", "avro"), PEERS.get(row["contender"])))
         if peer and "error" not in row:
-            figures += [f"{row[name] / peer[name]:.2f}×" for name in SPEEDS]
+            figures += [f"{row[name] / peer[name]:.2f}×" for name in LEADS]
         table.add_row(row["workload"], row["contender"], *figures)
-    Console(width=160).print(table)
+    Console(width=180).print(table)
 
 
 def main():

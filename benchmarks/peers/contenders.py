@@ -210,9 +210,10 @@ def _path_of(workload, segment):
 class Flink(Running):
     """It reads a job file, and prints what has changed in a window's figures as a list, with a key at its end."""
 
-    def __init__(self, topics, workload, directory, slots=1):
+    def __init__(self, topics, workload, directory, slots=1, checkpoints=True):
         super().__init__(topics, workload, directory)
-        self._slots, self._counts, self._read = slots, workload.no_counts(), 0
+        self._slots, self._checkpoints = slots, checkpoints
+        self._counts, self._read = workload.no_counts(), 0
 
     def start(self):
         workload, file = self.workload, self.directory / "job.json"
@@ -221,6 +222,7 @@ class Flink(Running):
             "prefix": self.topics.prefix,
             "stateDir": str(self.directory / "state"),
             "slots": self._slots,
+            "checkpoints": self._checkpoints,
             "full": workload.full,
             "windowMs": workload.window_ms,
             "censorMs": workload.censor_ms,
@@ -259,4 +261,5 @@ CONTENDERS = {
     "flink": Flink,
     "lagwise-2-workers": partial(Lagwise, workers=2),
     "flink-2-slots": partial(Flink, slots=2),
+    "flink-no-checkpoints": partial(Flink, checkpoints=False),
 }

@@ -13,6 +13,7 @@ public record Job(
         String prefix,
         String stateDir,
         int slots,
+        boolean checkpoints,
         boolean full,
         long windowMs,
         long censorMs,

@@ -23,7 +23,6 @@ public final class Main {
         Configuration settings = Configuration.fromMap(Map.ofEntries(
                 entry("state.backend.type", "hashmap"),
                 entry("execution.checkpointing.dir", Path.of(job.stateDir()).toUri().toString()),
-                entry("execution.checkpointing.interval", "10 s"),
                 entry("execution.checkpointing.min-pause", "10 s"),
                 entry("pipeline.object-reuse", "true"),
                 entry("pipeline.generic-types", "false"), // so that nothing falls back on Kryo unnoticed
@@ -40,6 +39,9 @@ public final class Main {
                 entry("rest.address", LOOPBACK),
                 entry("rest.bind-address", LOOPBACK),
                 entry("rest.bind-port", "0")));
+        if (job.checkpoints()) {
+            settings.setString("execution.checkpointing.interval", "10 s");
+        }
         StreamExecutionEnvironment flink = StreamExecutionEnvironment.createLocalEnvironment(job.slots(), settings);
         DataStream<Event> responses = read(flink, job, "responses");
         if (job.full()) {
