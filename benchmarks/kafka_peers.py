@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 
+import numpy as np
 from peers.contenders import CONTENDERS, prepared
 from peers.process import cpu_seconds
 from peers.topics import benchmark_broker, past_start_ms, prebuilt
@@ -79,17 +80,24 @@ def compare(arguments):
             units = arguments.units or workload.units
             start_ms = past_start_ms(workload, units + MOST_WARM_UP_UNITS)
             prebuilt.cache_clear()
-            for name in arguments.only:
-                if workload.format == "protobuf" and name.startswith("flink"):
-                    continue  # it is held to Flink's speed on Avro
+            # Protobuf is held to Flink's speed on Avro.
+            runs = {name: [] for name in arguments.only if not (workload.format == "protobuf" and "flink" in name)}
+            for name in [*runs] * arguments.repeats:
                 began = time.monotonic()
                 try:
                     row = measure(broker, CONTENDERS[name], workload, units, start_ms)
-                    outcome = f"{row['events_per_cpu_second']:,.0f} events a CPU-second"
+                    outcome = "{events_per_cpu_second:,.0f} events a CPU-second, {events_per_second:,.0f} a second"
+                    outcome = outcome.format_map(row)
                 except RuntimeError as error:
                     row, outcome = {"error": str(error)}, f"failed: {error}"
                 print(f"{workload_name}, {name} ({time.monotonic() - began:.0f} s): {outcome}", file=sys.stderr)
-                yield {"workload": workload_name, "contender": name} | row
+                runs[name].append(row)
+            yield from ({"workload": workload_name, "contender": name} | medians(rows) for name, rows in runs.items())
+
+
+def medians(rows):
+    failed = [row for row in rows if "error" in row]
+    return failed[0] if failed else {name: np.median([row[name] for row in rows], 0).tolist() for name in rows[0]}
 
 
 def show(rows, as_json):
@@ -114,6 +122,7 @@ def main():
     parser.add_argument("--units", type=int, help="metered, after warm-up (default: 2 to 10 million, by workload)")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=["lagwise", "flink"])
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["plain", "full", "avro", "protobuf"])
+    parser.add_argument("--repeats", type=int, default=1, help="runs of each contender, in turn; medians are shown")
     parser.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
     arguments = parser.parse_args()
     if arguments.units is not None and arguments.units < 1000:
