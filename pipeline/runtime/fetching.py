@@ -11,7 +11,7 @@ from .positions import Cursor
 _ROUND_BYTES = 30 << 20  # the heap reuses a buffer of this size
 
 
-class Haul(NamedTuple):
+class Fetch(NamedTuple):
     parts: dict[Cursor, Fetched]
     has_changes: bool  # whether the `experiments` topic has news
     heard_until_ms: int  # a partition that it shows as read to its end was so then
@@ -20,21 +20,21 @@ class Haul(NamedTuple):
 class Fetcher:
     def __init__(self, connection: Connection, spare_connection: Connection, control: Control) -> None:
         self._connection, self._spare_connection, self._control = connection, spare_connection, control
-        self._ahead: asyncio.Task[Haul] | None = None
+        self._ahead: asyncio.Task[Fetch] | None = None
 
-    async def next(self, cursors: list[Cursor], wait_ms: int) -> Haul:
+    async def next(self, cursors: list[Cursor], wait_ms: int) -> Fetch:
         """Until the next call, move only the cursors that it gives."""
         if self._ahead:
-            haul = await self._ahead
+            fetch = await self._ahead
         else:
             later = {*[cursor for cursor in cursors if cursor.left][1::2]}
-            haul = await self.fetch([cursor for cursor in cursors if cursor not in later], wait_ms)
-        others, self._ahead = [cursor for cursor in cursors if cursor not in haul.parts], None
+            fetch = await self.fetch([cursor for cursor in cursors if cursor not in later], wait_ms)
+        others, self._ahead = [cursor for cursor in cursors if cursor not in fetch.parts], None
         if any(cursor.left for cursor in others):
             self._ahead = asyncio.create_task(self._fetch(self._spare_connection, others, wait_ms))
-        return haul
+        return fetch
 
-    async def fetch(self, cursors: list[Cursor], wait_ms: int) -> Haul:
+    async def fetch(self, cursors: list[Cursor], wait_ms: int) -> Fetch:
         return await self._fetch(self._connection, cursors, wait_ms)
 
     async def aclose(self) -> None:
@@ -42,7 +42,7 @@ class Fetcher:
             self._ahead.cancel()
             await asyncio.gather(self._ahead, return_exceptions=True)
 
-    async def _fetch(self, connection: Connection, cursors: list[Cursor], wait_ms: int) -> Haul:
+    async def _fetch(self, connection: Connection, cursors: list[Cursor], wait_ms: int) -> Fetch:
         most_bytes = _ROUND_BYTES // (sum(cursor.left > 0 for cursor in cursors) or len(cursors) // 3 + 1)
         offsets = {cursor.partition: cursor.offset for cursor in cursors} | self._control.position
         epochs = {cursor.partition: cursor.position.epoch for cursor in cursors}
@@ -50,4 +50,4 @@ class Fetcher:
         parts = await connection.fetch(offsets, wait_ms, most_bytes, epochs)
         news = parts.get(self._control.partition)
         own = {cursor: parts[cursor.partition] for cursor in cursors if cursor.partition in parts}
-        return Haul(own, bool(news and (news.size or news.end < 0)), min(latest_ms, wall_clock_ms()))
+        return Fetch(own, bool(news and (news.size or news.end < 0)), min(latest_ms, wall_clock_ms()))

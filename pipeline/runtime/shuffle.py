@@ -150,8 +150,7 @@ def _parts_of(fetched: Fetched) -> Iterator[Unpacked]:
 
 
 def _rows(unpacked: Unpacked, rows: slice) -> tuple[Records, Headers | None]:
-    data, start, end, offset, timestamp = unpacked.records
-    records = Records(data, start[rows], end[rows], offset[rows], None if timestamp is None else timestamp[rows])
+    records = unpacked.records.part(rows)
     if (header := unpacked.header) is None:
         return records, None
     return records, lambda name: ((spans := header(name))[0][rows], spans[1][rows])

@@ -38,6 +38,10 @@ class Records(NamedTuple):
         data = read_only(lines)
         return cls(data, np.array([0]), np.array([len(data)]), np.array([0]))
 
+    def part(self, rows: slice) -> "Records":
+        data, start, end, offset, timestamp = self
+        return Records(data, start[rows], end[rows], offset[rows], None if timestamp is None else timestamp[rows])
+
 
 class Scanned(NamedTuple):
     """A row for each event."""

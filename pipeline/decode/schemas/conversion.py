@@ -48,9 +48,7 @@ class Framed(NamedTuple):
     framing_of: Array
 
     def part(self, rows: slice) -> "Framed":
-        data, start, end, offset, timestamp = self.records
-        records = Records(data, start[rows], end[rows], offset[rows], None if timestamp is None else timestamp[rows])
-        return Framed(records, self.framings, self.framing_of[rows])
+        return Framed(self.records.part(rows), self.framings, self.framing_of[rows])
 
     def groups(self) -> Iterator[tuple[Framing, Array]]:
         """Each framing, with its rows."""

@@ -112,7 +112,7 @@ class _CopiedOnce:
 
 
 class _ProduceV3(_CopiedOnce, ProduceRequest_v3):  # type: ignore[misc]
-    pass
+    """The first that takes batches of format 2."""
 
 
 class _ProduceV7(_CopiedOnce, ProduceRequest_v7):  # type: ignore[misc]
