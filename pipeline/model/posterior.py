@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 
-class Lift(Struct):
+class Lift(Struct, gc=False):  # an update makes thousands of these and their holders, and none is in a cycle
     """An arm's mean over the control's, less 1, with a 95% confidence sequence. None is not yet known."""
 
     estimate: float | None = None
@@ -33,7 +33,7 @@ class ArmReport(Struct, kw_only=True):
     delay_ms: dict[str, float] = {}  # by quantile: "0.1", "0.5", "0.9", ...
 
 
-class MetricArm(Struct, kw_only=True):
+class MetricArm(Struct, kw_only=True, gc=False):
     responses: int
     total: float
     mean: float
@@ -50,7 +50,7 @@ class MetricReport(Struct, kw_only=True):
     arms: dict[str, MetricArm] = {}
 
 
-class SegmentArm(Struct, kw_only=True):
+class SegmentArm(Struct, kw_only=True, gc=False):
     allocations: int
     responses: int
     total: float
