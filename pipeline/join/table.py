@@ -13,7 +13,7 @@ AHEAD = 64  # how many rows ahead a loop asks for the slot that it will need
 NEAR = 24  # and for the row that the slot names
 
 _U = np.uint64
-_SMALL_BYTES, _LARGE_BYTES = 1 << 20, 33 << 20  # glibc never takes more than 32 MiB from its heap
+_SMALL_BYTES, _HUGE_BYTES = 1 << 20, 512 << 20  # the heap has no room for the second
 _MOST_ROWS = 1 << 30  # a row's number has 31 bits, and an index twice as many slots
 _FULLEST, _EMPTIEST = 0.75, 0.5  # the index's load before and after it grows
 
@@ -46,18 +46,19 @@ class Pool:
         return self.rows[: self.size]
 
     def reserve(self, more: int) -> None:
-        """A large array grows in place, since the allocator then moves its pages and copies none.
-
-        One of middling size would be copied about the heap and leave holes, so it skips ahead.
+        """In the heap, a growing array would be copied about and leave holes. Once it is not small it is huge for a
+        moment, which gives it pages of its own: the allocator then moves those, and copies none.
         """
         needed = self.size + more
         if needed <= len(self.rows):
             return
         if needed > _MOST_ROWS:
             raise LagwiseError(f"a shard can hold {_MOST_ROWS:,} units or responses; count them on more shards")
-        least = _LARGE_BYTES // self.rows.itemsize if needed * self.rows.itemsize > _SMALL_BYTES else 0
+        room, row_bytes = needed + needed // 4, self.rows.itemsize
         self.rows.flags.writeable = False  # or numpy would zero the new rows, and pages cost only once used
-        self.rows.resize(max(needed + needed // 4, least), refcheck=False)
+        if _SMALL_BYTES < room * row_bytes < _HUGE_BYTES:
+            self.rows.resize(_HUGE_BYTES // row_bytes, refcheck=False)
+        self.rows.resize(room, refcheck=False)
         self.rows.flags.writeable = True
 
 
