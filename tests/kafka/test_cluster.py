@@ -12,6 +12,7 @@ from confluent_kafka.admin import AdminClient
 from lagwise import Client, Experiment, LagwiseError
 from lagwise.pipeline.logs.kafka.cluster import Cluster
 from lagwise.pipeline.logs.log import Partition
+from lagwise.pipeline.runtime.positions import Positions
 from support.broker import ThreeBrokers, needed_programs
 from support.programs import require_program
 from support.serving import Topics, posterior
@@ -98,6 +99,9 @@ def test_a_log_that_an_unclean_election_cuts_and_that_grows_again_is_noticed(bro
             send("lost", 10)
             deployment.wait_for(counted, (20, 0, 0))
             runner.run(read_on())
+            # A cut can be told only from a position that was committed, which may take a second more.
+            positions = Positions(Cluster(deployment.bootstrap, deployment.prefix), reader)
+            until(lambda: (partition.topic, 20) in [(one.topic, one.offset) for one in runner.run(positions.load())])
             assert worker.stop() == 0
             brokers.nodes[2].kill()
         until(lambda: state(deployment, "allocations").leader == 3)
