@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
 
 from support.server import Server, summed
@@ -17,6 +18,10 @@ def counts(offer):
     return arms, offer["events"], offer["dropped"]["rejected"] + offer["dropped"]["ignored"]
 
 
+def advice(offer):
+    return offer["decision"]["action"], offer["decision"]["arm"]
+
+
 def page(port, cookie=""):
     with urllib.request.urlopen(
         urllib.request.Request(f"http://127.0.0.1:{port}", headers={"Cookie": cookie})
@@ -29,8 +34,10 @@ def test_the_tutorial(tmp_path):
         Server(SHOP / "experiments.toml", "--data", tmp_path / "data") as server,
         listening(sys.executable, SHOP / "shop.py", "--port", env=server.environment) as (_, port),
     ):
-        command = [sys.executable, SHOP / "shoppers.py", f"--port={port}", "--visitors=4500", "--per-second=600"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as shoppers:
+        send = [sys.executable, SHOP / "shoppers.py", f"--port={port}"]
+        with subprocess.Popen(
+            [*send, "--visitors=4500", "--per-second=600"], stdout=subprocess.PIPE, text=True
+        ) as shoppers:
             until(lambda: summed("allocations")(server.call("/v1/posteriors/offer")[1]) > [500])
             server.kill()
             server.start()
@@ -38,13 +45,12 @@ def test_the_tutorial(tmp_path):
         arms = {offer: list(map(int, figures[::2])) for offer, *figures in rows}
         server.wait_for("offer", lambda offer: counts(offer)[::2], (arms, 0))
         assert counts(server.call("/v1/posteriors/offer")[1])[1]["allocations"]["crossover"] == 0
-        if min(visitors for visitors, *_ in arms.values()) < 800:  # the crash froze early weights that starved an arm
-            subprocess.run(command, check=True)
 
-        server.wait_for(
-            "offer", lambda offer: [offer["decision"][key] for key in ("action", "arm")], ["ship", "bundle"]
-        )
-        assert "Ship" in server.run("status")
+        # A visit is judged once an order has come from after its censoring ended, so the shop must stay busy.
+        with subprocess.Popen([*send, "--visitors=100000", "--per-second=200"]) as shoppers, ExitStack() as ending:
+            ending.callback(shoppers.kill)
+            server.wait_for("offer", advice, ("ship", "bundle"))
+            assert "Ship" in server.run("status")
 
         wider = (SHOP / "experiments.toml").read_text().replace('"bundle"]', '"bundle", "gift"]\npinned = {gift = 0.9}')
         (tmp_path / "wider.toml").write_text(wider)
