@@ -17,6 +17,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 
 IMAGE = "apache/kafka:4.3.0"
@@ -27,6 +28,8 @@ PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 MECHANISMS = ("PLAIN", *SCRAM, "OAUTHBEARER")
 QUICK_START = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+# A block for each process, below the ports that the system hands out: nobody takes one while its server is down.
+OWN_PORTS = cycle(range(10_000 + os.getpid() % 43 * 500, 32_000)[:500])
 
 ONE_SMALL_NODE = {
     "node.id": 1,
@@ -289,9 +292,13 @@ def container():
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
+    return list(islice(filter(is_free, OWN_PORTS), count))
+
+
+def is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def run(*command):
