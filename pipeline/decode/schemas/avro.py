@@ -25,9 +25,9 @@ from .values import (
     little_endian,
     most_steps,
     put,
-    signed_varint,
     span,
 )
+from .varints import signed_varint
 
 _VARINT, _SIZED, _SYMBOL, _BITS, _FIXED, _UNION, _FIELDS, _BLOCKS = range(8)
 _PRIMITIVES = {

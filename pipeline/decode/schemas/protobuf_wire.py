@@ -20,14 +20,12 @@ from .values import (
     TOO_MANY,
     Room,
     closer,
-    from_zigzag,
     little_endian,
     most_steps,
     put,
-    signed_varint,
     span,
-    varint,
 )
+from .varints import from_zigzag, signed_varint, varint
 
 VARINT, FIXED64, SIZED, GROUP, _END_GROUP, FIXED32 = range(6)  # the wire types, in a tag's low three bits
 ZIGZAG, MESSAGE, REPEATED = 8 | VARINT, 8 | SIZED, 16 | SIZED

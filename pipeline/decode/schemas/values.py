@@ -7,7 +7,6 @@ import numpy as np
 
 from ...model.limits import MAX_EVENT_BYTES, MAX_NESTING
 from ...native.kernel import Array, byte_at, inline
-from ..tokens import peek
 from .nodes import END, END_LIST, END_OBJECT, LIST, OBJECT, Node, Wanted
 
 # `number` is the value itself, a float's bits, where its bytes start, or the row of a message's first field.
@@ -57,23 +56,6 @@ def closer(kind: int) -> int:
 
 
 @inline
-def varint(data: Array, at: int, stop: int) -> tuple[int, int]:
-    number = shift = 0
-    while shift < 64:
-        byte = peek(data, at, stop)
-        at, number, shift = at + 1, number | (byte & 0x7F) << shift, shift + 7
-        if byte < 0x80:
-            return at, number
-    return stop + 1, 0
-
-
-@inline
-def signed_varint(data: Array, at: int, stop: int) -> tuple[int, int]:
-    at, number = varint(data, at, stop)
-    return at, from_zigzag(number)
-
-
-@inline
 def little_endian(data: Array, at: int, stop: int, size: int) -> tuple[int, int]:
     number = 0
     for byte in range(size if at + size <= stop else 0):
@@ -85,8 +67,3 @@ def little_endian(data: Array, at: int, stop: int, size: int) -> tuple[int, int]
 def span(at: int, stop: int, size: int) -> tuple[int, int]:
     """What it read is where it starts."""
     return at + size if 0 <= size <= stop - at else stop + 1, at
-
-
-@inline
-def from_zigzag(number: int) -> int:
-    return (number >> 1 & 0x7FFF_FFFF_FFFF_FFFF) ^ -(number & 1)

@@ -10,6 +10,7 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from ....decode.columns import read_only
 from ....decode.formats.json_lines import Records
+from ....decode.schemas.varints import signed_varint
 from ....model.errors import LagwiseError
 from ....model.limits import MAX_BATCH_BYTES
 from ....native.kernel import Array, byte_at, inline, kernel
@@ -135,18 +136,8 @@ def _find_batches(data: Array, batches: Array) -> int:
 
 
 @inline
-def _zigzag(data: Array, at: int, stop: int) -> tuple[int, int]:
-    number = shift = 0
-    while at < stop and shift < 64:
-        byte = byte_at(data, at)
-        at, number, shift = at + 1, number | (byte & 0x7F) << shift, shift + 7
-        if byte < 0x80:
-            break
-    return at, number >> 1 ^ -(number & 1)
-
-
-@inline
 def _past(at: int, size: int, stop: int) -> int:
+    """Never past `stop`, even if `at` is."""
     return at + min(max(size, 0), stop - at)
 
 
@@ -158,13 +149,13 @@ def _find_records(data: Array, batches: Array, least: int, start: Array, end: Ar
         batch = batches[index]
         following = batch["start"]
         for _ in range(min(batch["records"], len(start) - row)):
-            at, size = _zigzag(data, following, batch["end"])
+            at, size = signed_varint(data, following, batch["end"])
             following = _past(at, size, batch["end"])
-            at, later_ms = _zigzag(data, at + 1, following)
-            at, later = _zigzag(data, at, following)
-            at, size = _zigzag(data, at, following)  # the key's
-            at, size = _zigzag(data, _past(at, size, following), following)
-            start[row], end[row] = at, _past(at, size, following)
+            at, later_ms = signed_varint(data, at + 1, following)
+            at, later = signed_varint(data, at, following)
+            at, size = signed_varint(data, at, following)  # the key's
+            at, size = signed_varint(data, _past(at, size, following), following)
+            start[row], end[row] = min(at, following), _past(at, size, following)
             offset[row] = batch["first"] + later
             time[row] = batch["time"] + (0 if batch["attributes"] & _LOG_APPEND_TIME else later_ms)
             row += offset[row] >= least
@@ -178,13 +169,13 @@ def _find_headers(data: Array, value_start: Array, value_end: Array, name: Array
     """A record's headers follow its value, so nothing need be kept of them until one is asked for."""
     for row in range(len(value_end)):
         stop = value_start[row + 1] if row + 1 < len(value_start) else len(data)
-        at, left = _zigzag(data, value_end[row], stop)
+        at, left = signed_varint(data, value_end[row], stop)
         while left > 0 and at < stop:
-            key, key_size = _zigzag(data, at, stop)
-            value, size = _zigzag(data, _past(key, key_size, stop), stop)
+            key, key_size = signed_varint(data, at, stop)
+            value, size = signed_varint(data, _past(key, key_size, stop), stop)
             at, left = _past(value, size, stop), left - 1
             if key_size == len(name) <= stop - key and size >= 0 and _holds(data, key, name):
-                start[row], end[row] = value, at
+                start[row], end[row] = min(value, stop), at
 
 
 @inline
