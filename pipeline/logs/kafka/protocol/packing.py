@@ -16,6 +16,7 @@ from ...log import Partition, Record
 HEADER_BYTES, CHECKED_FROM, ZSTD = 61, 21, 4
 _START = struct.Struct(">qiibI")  # the first offset, the length, the epoch, the format and the checksum
 _BATCH_BYTES = 900_000  # under the limit that brokers have by default
+Parts = list[bytes | bytearray | memoryview]  # to be sent one after another, so that a large value is not copied
 
 
 class Sequenced(NamedTuple):
@@ -43,19 +44,19 @@ def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
-def pack_batch(records: Sequence[Record], sequenced: Sequenced = _UNSEQUENCED, compressed: bool = False) -> bytearray:
-    batch, now = bytearray(HEADER_BYTES), wall_clock_ms()
+def pack_batch(records: Sequence[Record], sequenced: Sequenced = _UNSEQUENCED, compressed: bool = False) -> Parts:
+    body: Parts = []
     for index, (key, parts) in enumerate(records):
         size = sum(map(len, parts))
         head = b"\0\0" + _varint(index) + _varint(len(key) if key else -1) + (key or b"") + _varint(size)
-        for part in (_varint(len(head) + size + 1), head, *parts, b"\0"):
-            batch += part
+        body += _varint(len(head) + size + 1), head, *parts, b"\0"
     if compressed:
-        batch[HEADER_BYTES:] = bytes(cramjam.zstd.compress(batch[HEADER_BYTES:], 3))
-    count = len(records)
-    struct.pack_into(">hiqqqhii", batch, CHECKED_FROM, ZSTD * compressed, count - 1, now, now, *sequenced, count)
-    _START.pack_into(batch, 0, 0, len(batch) - 12, -1, 2, crc32c(memoryview(batch)[CHECKED_FROM:]))
-    return batch
+        body = [bytes(cramjam.zstd.compress(b"".join(body), 3))]
+    count, now, checksum = len(records), wall_clock_ms(), 0
+    checked = [struct.pack(">hiqqqhii", ZSTD * compressed, count - 1, now, now, *sequenced, count), *body]
+    for part in checked:
+        checksum = crc32c(part, checksum)
+    return [_START.pack(0, CHECKED_FROM - 12 + sum(map(len, checked)), -1, 2, checksum), *checked]
 
 
 def one_by_one(

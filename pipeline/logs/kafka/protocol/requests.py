@@ -20,6 +20,8 @@ from aiokafka.protocol.types import (
     TaggedFields,
 )
 
+from .packing import Parts
+
 
 class _Uuid:
     @staticmethod
@@ -95,11 +97,11 @@ class Metadata(Request[MetadataRequest_v4 | _MetadataV10]):  # type: ignore[misc
         ]
 
 
-class _CopiedOnce:
+class InParts:
     """aiokafka's own encoding copies each batch six times."""
 
-    def encode(self: Any) -> bytes:
-        parts = [
+    def parts(self: Any) -> Parts:
+        parts: Parts = [
             _NAME.encode(None),
             Int16.encode(self.required_acks),
             *map(Int32.encode, (self.timeout, len(self.topics))),
@@ -107,15 +109,15 @@ class _CopiedOnce:
         for topic, batches in self.topics:
             parts += _NAME.encode(topic), Int32.encode(len(batches))
             for partition, batch in batches:
-                parts += Int32.encode(partition), Int32.encode(len(batch)), batch
-        return b"".join(parts)
+                parts += Int32.encode(partition), Int32.encode(sum(map(len, batch))), *batch
+        return parts
 
 
-class _ProduceV3(_CopiedOnce, ProduceRequest_v3):  # type: ignore[misc]
+class _ProduceV3(InParts, ProduceRequest_v3):  # type: ignore[misc]
     """The first that takes batches of format 2."""
 
 
-class _ProduceV7(_CopiedOnce, ProduceRequest_v7):  # type: ignore[misc]
+class _ProduceV7(InParts, ProduceRequest_v7):  # type: ignore[misc]
     """The first that takes zstd."""
 
 
@@ -124,7 +126,7 @@ class Produce(Request[_ProduceV3 | _ProduceV7]):  # type: ignore[misc]
 
     API_KEY = 0
 
-    def __init__(self, topics: list[tuple[str, list[tuple[int, bytes]]]], timeout_ms: int) -> None:
+    def __init__(self, topics: list[tuple[str, list[tuple[int, Parts]]]], timeout_ms: int) -> None:
         self._topics, self._timeout_ms = topics, timeout_ms
 
     def build(self, version: Any) -> Any:
