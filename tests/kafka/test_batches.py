@@ -179,7 +179,8 @@ def test_damage_is_refused_and_if_the_checksum_hides_it_no_span_leaves_the_buffe
         except LagwiseError:
             continue
         records = unpacked.records
-        for start, end, least in ((records.start, records.end, 0), (*unpacked.header(b"trace"), -1)):
+        headers = [(*unpacked.header(b"trace"), -1)] if unpacked.header else []
+        for start, end, least in ((records.start, records.end, 0), *headers):
             assert ((start >= least) & (start <= end) & (end <= len(records.data))).all()
         assert len(records.start) <= len(records.data) + 1
 

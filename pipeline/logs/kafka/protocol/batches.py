@@ -45,11 +45,12 @@ def _unpack(fetched: Array, every: Array, offset: int) -> Unpacked:
     )
     room = min(batches["records"].sum(), len(data) // _LEAST_RECORD_BYTES + len(too_large))
     start, end, offsets, times = np.empty((4, room), np.int64)
-    size = _find_records(data, batches, offset, start, end, offsets, times)
+    size, headed = _find_records(data, batches, offset, start, end, offsets, times)
     records = Records(data, start[:size], end[:size], offsets[:size], times[:size])
     last, epoch = batches[["last", "epoch"]][-1].tolist() if len(batches) else (-1, -1)
     rest = partial(_unpack, fetched, every[len(batches) :], offset) if len(batches) < len(every) else None
-    return Unpacked(records, max(offset, last + 1), too_large, partial(_header_spans, records), epoch, rest)
+    header = partial(_header_spans, records) if headed else None
+    return Unpacked(records, max(offset, last + 1), too_large, header, epoch, rest)
 
 
 def _checksums_hold(fetched: memoryview, batches: Array) -> bool:
@@ -142,9 +143,13 @@ def _past(at: int, size: int, stop: int) -> int:
 
 
 @kernel
-def _find_records(data: Array, batches: Array, least: int, start: Array, end: Array, offset: Array, time: Array) -> int:
-    """Fills a row for each record from offset `least` on, while there is room, and says how many."""
-    row = 0
+def _find_records(
+    data: Array, batches: Array, least: int, start: Array, end: Array, offset: Array, time: Array
+) -> tuple[int, bool]:
+    """Fills a row for each record from offset `least` on, while there is room. Gives their number, and whether any has
+    a header.
+    """
+    row, headed = 0, False
     for index in range(len(batches)):
         batch = batches[index]
         following = batch["start"]
@@ -156,12 +161,13 @@ def _find_records(data: Array, batches: Array, least: int, start: Array, end: Ar
             at, size = signed_varint(data, at, following)  # the key's
             at, size = signed_varint(data, _past(at, size, following), following)
             start[row], end[row] = min(at, following), _past(at, size, following)
+            headed |= following - end[row] > 1  # one byte holds a count of none
             offset[row] = batch["first"] + later
             time[row] = batch["time"] + (0 if batch["attributes"] & _LOG_APPEND_TIME else later_ms)
             row += offset[row] >= least
             if following == batch["end"]:
                 break
-    return row
+    return row, headed
 
 
 @kernel
