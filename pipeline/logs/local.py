@@ -8,7 +8,7 @@ import numpy as np
 
 from ..decode.columns import read_only
 from ..decode.formats.json_lines import Records
-from .log import Connection, Partition, Unpacked
+from .log import Connection, Partition, Unpacked, Values
 
 
 class Rows(NamedTuple):
@@ -17,7 +17,6 @@ class Rows(NamedTuple):
     offset: int  # that was asked for
     end: int
     rows: Sequence[tuple[int, int, bytes]] = ()  # the offset, the time of arrival in ms, and the value
-    epoch: int = -1
     cut_at: int | None = None
 
     @property
@@ -34,8 +33,8 @@ class Rows(NamedTuple):
         data, ends = read_only(b"".join(value for *_, value in self.rows)), sizes.cumsum()
         return Unpacked(Records(data, ends - sizes, ends, offsets, times_ms), self.next_offset, [])
 
-    def values(self) -> tuple[list[tuple[int, memoryview]], int]:
-        return [(offset, memoryview(value)) for offset, _, value in self.rows], self.next_offset
+    def values(self) -> Values:
+        return Values([(offset, memoryview(value)) for offset, _, value in self.rows], self.next_offset)
 
 
 class LocalLog:
@@ -67,7 +66,7 @@ class LocalConnection(Connection):
     async def read(self, partition: Partition, offset: int | None) -> AsyncIterator[tuple[int, memoryview]]:
         offset, (start, end) = offset or 0, await self.bounds(partition)
         while (offset := max(offset, start)) < end:
-            values, offset = (await self.fetch({partition: offset}, 0, 16 << 20))[partition].values()
+            values, offset, _ = (await self.fetch({partition: offset}, 0, 16 << 20))[partition].values()
             for value in values:
                 yield value
             start, _ = await self.bounds(partition)

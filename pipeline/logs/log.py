@@ -40,9 +40,16 @@ class Unpacked(NamedTuple):
     next_offset: int
     too_large: list[int]  # the offsets of batches that inflate past the limit; each stands as one empty record
     # Given a name, where in `records.data` the value of each record's last such header starts and ends, or -1.
+    # None if no record has any header.
     header: "Callable[[bytes], tuple[Array, Array]] | None" = None
     epoch: int = -1  # of the leader that wrote its last batch
     rest: "Callable[[], Unpacked] | None" = None  # what is compressed is inflated a part at a time
+
+
+class Values(NamedTuple):
+    records: list[tuple[int, memoryview]]  # each one's offset and value
+    next_offset: int
+    epoch: int = -1  # of the leader that wrote the last
 
 
 class Fetched(Protocol):
@@ -57,17 +64,12 @@ class Fetched(Protocol):
         """In bytes; 0 if there is nothing to unpack, which need not mean that the end is reached."""
 
     @property
-    def epoch(self) -> int:
-        """Of the leader that wrote its last record; -1 if that is not known."""
-
-    @property
     def cut_at(self) -> int | None:
         """Set if the partition lost its records from this offset on, since those of the given epoch were read."""
 
     def unpack(self) -> Unpacked: ...
 
-    def values(self) -> tuple[list[tuple[int, memoryview]], int]:
-        """Each record's offset and value, and the offset to fetch next."""
+    def values(self) -> Values: ...
 
 
 class Connection(Protocol):

@@ -53,8 +53,7 @@ class Feed:
 
     def messages(self, fetched: Fetched) -> list[tuple[int, memoryview]]:
         """Each whole message, with the offset of its last fragment."""
-        values, self.offset = fetched.values()
-        self.epoch = fetched.epoch
+        values, self.offset, self.epoch = fetched.values()
         self.unsaved += fetched.size + _MESSAGE_COST * len(values)
         return [(offset, whole) for offset, value in values if (whole := self.assembler.add(value)) is not None]
 

@@ -128,7 +128,7 @@ class _Move:
         start, end = await self._old.bounds(source)
         first = offset = start if offset is None else offset
         while offset < end:
-            values, offset = (await self._old.fetch({source: offset}, 0, _COPY_BYTES))[source].values()
+            values, offset, _ = (await self._old.fetch({source: offset}, 0, _COPY_BYTES))[source].values()
             await self._new.write({target: [(None, [value]) for _, value in values]})
         if (await self._new.bounds(target))[1] != end - first:
             raise LagwiseError(f"{target} did not take each record just once; move again, under another prefix")

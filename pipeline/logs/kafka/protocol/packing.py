@@ -11,7 +11,7 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from ....model.clock import wall_clock_ms
 from ....model.errors import LagwiseError
-from ...log import Partition, Record
+from ...log import Partition, Record, Values
 
 HEADER_BYTES, CHECKED_FROM, ZSTD = 61, 21, 4
 _START = struct.Struct(">qiibI")  # the first offset, the length, the epoch, the format and the checksum
@@ -59,10 +59,8 @@ def pack_batch(records: Sequence[Record], sequenced: Sequenced = _UNSEQUENCED, c
     return [_START.pack(0, CHECKED_FROM - 12 + sum(map(len, checked)), -1, 2, checksum), *checked]
 
 
-def one_by_one(
-    fetched: bytes | memoryview, partition: Partition
-) -> Iterator[tuple[list[tuple[int, memoryview]], int, int]]:
-    """For each whole batch: its records' offsets and values, the offset after it, and its leader's epoch."""
+def one_by_one(fetched: bytes | memoryview, partition: Partition) -> Iterator[Values]:
+    """Those of each whole batch."""
     rest = memoryview(fetched)
     while len(rest) >= HEADER_BYTES and (size := 12 + int.from_bytes(rest[8:12])) <= len(rest):
         first, _, epoch, format, checksum = _START.unpack_from(rest)
@@ -70,7 +68,7 @@ def one_by_one(
             raise LagwiseError(f"{partition}: the batch at offset {first} is damaged")
         batch, rest = DefaultRecordBatch(bytes(rest[:size])), rest[size:]
         records = () if batch.is_control_batch else batch
-        yield [(record.offset, memoryview(record.value or b"")) for record in records], batch.next_offset, epoch
+        yield Values([(record.offset, memoryview(record.value or b"")) for record in records], batch.next_offset, epoch)
 
 
 def _varint(number: int) -> bytearray:

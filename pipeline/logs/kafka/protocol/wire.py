@@ -14,7 +14,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from ....model.errors import LagwiseError
-from ...log import Partition, Record, Topic, Unpacked
+from ...log import Partition, Record, Topic, Unpacked, Values
 from .. import topics as topic_settings
 from .brokers import TIMEOUT_MS, Brokers, UnavailableError
 from .diagnosis import UNSUPPORTED, error_for
@@ -44,12 +44,6 @@ class Fetched:
     def size(self) -> int:
         return len(self.batches)
 
-    @property
-    def epoch(self) -> int:
-        if not self.reached:
-            self.unpack()
-        return self.reached[1]
-
     def unpack(self) -> Unpacked:
         from .batches import unpack_batches  # it loads the compiler, which the client does without
 
@@ -57,10 +51,11 @@ class Fetched:
         self.reached[:] = unpacked.next_offset, unpacked.epoch
         return unpacked
 
-    def values(self) -> tuple[list[tuple[int, memoryview]], int]:
-        records, next_offset, *_ = self.unpack()
+    def values(self) -> Values:
+        records = (unpacked := self.unpack()).records
         spans = zip(records.offset.tolist(), records.start.tolist(), records.end.tolist(), strict=True)
-        return [(offset, records.data.data[start:end]) for offset, start, end in spans], next_offset
+        values = [(offset, records.data.data[start:end]) for offset, start, end in spans]
+        return Values(values, unpacked.next_offset, unpacked.epoch)
 
 
 class Wire(Brokers):
