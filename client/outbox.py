@@ -92,10 +92,10 @@ class Outbox:
                 self._overflowing = False
                 self._progress.notify_all()
 
-    def count_sent(self) -> None:
-        """For an event that was written without waiting here."""
+    def count_sent(self, events: int) -> None:
+        """For those that were written without waiting here."""
         with self._lock:
-            self._sent += 1
+            self._sent += events
 
     def wait(self, timeout: float) -> bool:
         """Until every event added so far is durable. Says whether they are."""

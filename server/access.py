@@ -1,5 +1,6 @@
 """Who may call the server: whoever has the token or, where there is none, programs on this machine."""
 
+from functools import lru_cache
 from hmac import compare_digest
 from ipaddress import ip_address
 
@@ -24,9 +25,14 @@ def admit(request: web.Request, token: str | None) -> None:
             raise web.HTTPUnauthorized(
                 text="send the token, as `Authorization: Bearer TOKEN`", headers={"WWW-Authenticate": "Bearer"}
             )
-    elif "Origin" in request.headers or not is_loopback(host_name(request.host)):
+    elif "Origin" in request.headers or not _names_loopback(request.host):
         # Any page that the user visits can reach loopback, directly or by pointing its own name there.
         raise web.HTTPForbidden(text="with no LAGWISE_TOKEN, only local programs may call, and no web page may")
+
+
+@lru_cache(64)
+def _names_loopback(authority: str) -> bool:
+    return is_loopback(host_name(authority))
 
 
 def host_name(authority: str) -> str:

@@ -16,6 +16,7 @@ from ..pipeline.model.errors import LagwiseError
 from ..pipeline.model.registry import Registry
 from .batcher import Batcher
 from .desk import Desk
+from .gatherer import Gatherer
 from .intake import KINDS, Intake, Judged, registry_shown_by, split_events, split_records, warm_up
 from .messages import Question, Receipt, decode, read_body, reply
 
@@ -35,6 +36,7 @@ class Traffic:
         self._intake = Intake(Registry())
         self._judges = {topic: Batcher(partial(self._judge, topic)) for topic in KINDS}
         self._disk, self._topic = desk.log if isinstance(desk.log, DiskLog) else None, desk.log.topic("allocations")
+        self._gatherer = Gatherer(self._spool if desk.pipeline else self._buffer)
         self._warm = False
         self._checking, self._checked_at, self._checked_for = asyncio.Lock(), 0.0, -1
 
@@ -53,20 +55,27 @@ class Traffic:
 
     async def allocate(self, asked: Question) -> Decision:
         given = asked.experiment, asked.unit, asked.fallback, asked.previous, asked.candidates, asked.segments
-        decide = partial(self._allocator.decide, *given)
-        decision, line = await asyncio.to_thread(decide) if self._allocator.store else decide()
-        if line and not self._desk.pipeline:
-            self.outbox.add("allocations", line)
-        elif line:
+        decide = self._allocator.decide
+        decision, line = await asyncio.to_thread(decide, *given) if self._allocator.store else decide(*given)
+        if line and not await self._gatherer.add(line):
             try:
-                if not (self._disk and self._disk.spool(self._topic, line)):
-                    await self._desk.write("allocations", line)
+                await self._desk.write("allocations", line)
             except UnwrittenError:
                 if decision.reason != "returning":
                     self._allocator.forget(asked.experiment, asked.unit)
                 raise
-            self.outbox.count_sent()
+            self.outbox.count_sent(1)
         return decision
+
+    def _buffer(self, lines: list[bytes]) -> int:
+        for line in lines:
+            self.outbox.add("allocations", line)
+        return len(lines)
+
+    def _spool(self, lines: list[bytes]) -> int:
+        spooled = self._disk.spool(self._topic, b"".join(lines)) if self._disk else 0
+        self.outbox.count_sent(spooled)
+        return spooled
 
     async def _answer(self, request: web.Request) -> web.Response:
         try:

@@ -126,6 +126,19 @@ def test_a_line_that_does_not_fit_on_the_disk_is_refused_and_spoils_no_other(tmp
     assert on_disk(tmp_path, Topic(1), held) == [(0, b"first\n"), (1, b"third\n")]
 
 
+def test_of_lines_that_come_together_only_those_said_to_be_spooled_are_read(tmp_path):
+    on_disk(tmp_path, Topic(1), held)
+    unlimited, long = resource.getrlimit(resource.RLIMIT_FSIZE), b"x" * (MAX_FRAGMENT_BYTES // 3) + b"\n"
+    with DiskLog(tmp_path) as log:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5, unlimited[1]))
+        try:
+            written = log.spool(EVENTS.topic, b"a\nb\nc\nd\n")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
+        assert [written, log.spool(EVENTS.topic, long * 4), log.spool(EVENTS.topic, b"e\nf\n")] == [2, 2, 2]
+    assert on_disk(tmp_path, Topic(1), held) == [(0, b"a\nb\n"), (1, long * 2), (2, b"e\nf\n")]
+
+
 def test_a_directory_that_cannot_be_used_is_refused_with_the_reason(tmp_path):
     def refusal(directory):
         with pytest.raises(LagwiseError) as raised, DiskLog(directory):

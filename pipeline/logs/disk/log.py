@@ -74,13 +74,13 @@ class DiskLog(LocalLog):
         """With any patience, a full disk is reported at once: it is not mended within seconds."""
         return DiskConnection(self, retries=patience_s is None)
 
-    def spool(self, topic: str, line: bytes) -> bool:
-        """Writes a line for a topic's first partition, without waiting. If the disk is in trouble, it says False.
+    def spool(self, topic: str, lines: bytes) -> int:
+        """Writes lines for a topic's first partition, without waiting. Says how many: none if the disk is in trouble.
 
-        The line outlasts this process at once. It is read, and synced, with the next write or by `keep_draining`.
+        They outlast this process at once. They are read, and synced, with the next write or by `keep_draining`.
         """
         self._spooled.set()
-        return not self.trouble and self._spool.add(topic, line)
+        return 0 if self.trouble else self._spool.add(topic, lines)
 
     async def keep_draining(self) -> None:
         connection = self.connect()

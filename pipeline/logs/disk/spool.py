@@ -44,18 +44,18 @@ class Spool:
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
-    def add(self, topic: str, line: bytes) -> bool:
-        """Says whether it could."""
+    def add(self, topic: str, lines: bytes) -> int:
+        """Says how many were written whole. A full disk cuts them short, and so does the size of a record."""
         with self._lock:
             try:
-                file = self._file if self._file and topic == self._topic and len(line) <= self._room else None
-                if (file or self._begin(topic)).write(line) == len(line):
-                    self._room -= len(line)
-                    return True
+                file = self._file if self._file and topic == self._topic and len(lines) <= self._room else None
+                written = (file or self._begin(topic)).write(lines[:MAX_FRAGMENT_BYTES])
             except OSError:
-                pass
-            self._close()
-            return False
+                written = 0
+            self._room -= written
+            if written < len(lines):
+                self._close()
+            return lines.count(b"\n", 0, written)
 
     def seal(self) -> list[Spooled]:
         """All that waits, oldest first. Later lines go to a new file."""
