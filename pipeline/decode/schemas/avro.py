@@ -16,15 +16,16 @@ from .values import (
     MISFIT,
     MOST_DEPTH,
     MOST_VALUES,
-    NO_ROOM,
     TOO_DEEP,
     TOO_MANY,
     Format,
     Room,
+    Spans,
     closer,
     little_endian,
     most_steps,
     put,
+    read_each,
     span,
 )
 from .varints import signed_varint
@@ -127,21 +128,15 @@ def _scalar(type: _Type) -> Node:
 
 
 @kernel
-def _read_records(data: Array, starts: Array, ends: Array, _: Array, nodes: Array, room: Room, firsts: Array) -> int:
-    used = 0
-    for row in range(len(starts)):
-        if used + MOST_VALUES > len(room.values):
-            return NO_ROOM
-        after = _read_record(data, starts[row], ends[row], nodes, room.values, room.stack, used)
-        firsts[row], used = (used, after) if after >= 0 else (after, used)
-    return used
+def _read_records(data: Array, spans: Spans, indexes: Array, nodes: Array, room: Room, firsts: Array) -> int:
+    return read_each(_read_record, data, spans, indexes, nodes, room, firsts)
 
 
 @inline
-def _read_record(data: Array, at: int, stop: int, nodes: Array, values: Array, stack: Array, used: int) -> int:
+def _read_record(data: Array, at: int, stop: int, indexes: Array, nodes: Array, room: Room, used: int) -> int:
     """Gives the values now used, or a flaw. Each turn reads one value, or deals with the end of those in `parent`."""
     parent, place, end, left = BLANK, ROOT, ROOT + 1, 0  # `left` counts the items still to come in a block
-    depth, full = 0, used + MOST_VALUES
+    (values, stack), depth, full = room, 0, used + MOST_VALUES
     for _ in range(most_steps(nodes, stop - at)):
         if at > stop or used == full:
             return MISFIT if at > stop else TOO_MANY

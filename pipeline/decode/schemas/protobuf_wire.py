@@ -15,14 +15,15 @@ from .values import (
     MOST_DEPTH,
     MOST_VALUES,
     NO_MESSAGE,
-    NO_ROOM,
     TOO_DEEP,
     TOO_MANY,
     Room,
+    Spans,
     closer,
     little_endian,
     most_steps,
     put,
+    read_each,
     span,
 )
 from .varints import from_zigzag, signed_varint, varint
@@ -33,21 +34,17 @@ _MOST_TAG = (1 << 32) - 1
 
 
 @kernel
-def read_records(
-    data: Array, starts: Array, ends: Array, indexes: Array, nodes: Array, room: Room, firsts: Array
-) -> int:
-    used = 0
-    for row in range(len(starts)):
-        if used + MOST_VALUES > len(room.values):
-            return NO_ROOM
-        at, stop = starts[row], ends[row]
-        if len(indexes):
-            message = _indexed(indexes, 0, len(indexes), nodes)[1]
-        else:
-            at, message = _indexed(data, at, stop, nodes)
-        after = _read_record(data, at, stop, nodes, message, room.values, room.stack, used) if message else NO_MESSAGE
-        firsts[row], used = (used, after) if after >= 0 else (after, used)
-    return used
+def read_records(data: Array, spans: Spans, indexes: Array, nodes: Array, room: Room, firsts: Array) -> int:
+    return read_each(_read_record, data, spans, indexes, nodes, room, firsts)
+
+
+@inline
+def _read_record(data: Array, at: int, stop: int, indexes: Array, nodes: Array, room: Room, used: int) -> int:
+    if len(indexes):
+        message = _indexed(indexes, 0, len(indexes), nodes)[1]
+    else:
+        at, message = _indexed(data, at, stop, nodes)
+    return _read_message(data, at, stop, nodes, message, room, used) if message else NO_MESSAGE
 
 
 @routine
@@ -65,10 +62,9 @@ def _indexed(data: Array, at: int, stop: int, nodes: Array) -> tuple[int, int]:
 
 
 @inline
-def _read_record(
-    data: Array, at: int, stop: int, nodes: Array, root: int, values: Array, stack: Array, used: int
-) -> int:
+def _read_message(data: Array, at: int, stop: int, nodes: Array, root: int, room: Room, used: int) -> int:
     """Gives the values now used, or a flaw. Each turn reads one field of the message whose value is `parent`."""
+    values, stack = room
     full = used + min(most_steps(nodes, stop - at), MOST_VALUES) - 4  # a turn adds at most that, beside fields
     if used + nodes[root]["count"] > full:
         return TOO_MANY

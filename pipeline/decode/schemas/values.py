@@ -20,6 +20,8 @@ _STEPS_A_BYTE = 100
 # In place of a record's position, why it cannot be read; and in place of a kernel's answer, that it lacks room.
 MISFIT, LEFT_OVER, NO_MESSAGE, BAD_VALUE, TOO_DEEP, TOO_MANY, TOO_LONG, NO_ROOM = range(-8, 0)
 
+Spans = tuple[Array, Array]  # where records start, and where they end
+
 
 class Room(NamedTuple):
     values: Array
@@ -30,9 +32,25 @@ class Format(NamedTuple):
     """One schema, ready to be read by."""
 
     root: Callable[[Wanted], Node]
-    # Takes (data, starts, ends, what a header says after the id, nodes, room, firsts). It sets each record's first
-    # value or its flaw, and says how many values it used.
-    read: Callable[[Array, Array, Array, Array, Array, Room, Array], int]
+    # A kernel that gives its own arguments to `read_each`, with the format's routine for one record.
+    read: Callable[[Array, Spans, Array, Array, Room, Array], int]
+
+
+@inline
+def read_each(
+    read: Callable[..., int], data: Array, spans: Spans, indexes: Array, nodes: Array, room: Room, firsts: Array
+) -> int:
+    """Sets each record's first value or its flaw, and says how many values it used.
+
+    `indexes` is what a header says after the schema's id. `read` gives the values used after one record, or a flaw.
+    """
+    (starts, ends), used = spans, 0
+    for row in range(len(starts)):
+        if used + MOST_VALUES > len(room.values):
+            return NO_ROOM
+        after = read(data, starts[row], ends[row], indexes, nodes, room, used)
+        firsts[row], used = (used, after) if after >= 0 else (after, used)
+    return used
 
 
 @inline

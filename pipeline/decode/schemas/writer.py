@@ -71,7 +71,7 @@ class Writer:
         """
         end = np.where(too_long := end - start > MAX_EVENT_BYTES, start, end)
         firsts, (starts, ends) = np.empty(len(start), np.int64), np.empty((2, len(start)), np.int64)
-        if (used := format.read(data, start, end, read_only(indexes), table.nodes, self._room, firsts)) == NO_ROOM:
+        if (used := format.read(data, (start, end), read_only(indexes), table.nodes, self._room, firsts)) == NO_ROOM:
             return None
         firsts[too_long], values = TOO_LONG, self._room.values[:used]
         floats = _spell_floats(values, table)
