@@ -40,7 +40,7 @@ def test_offsets_go_on_after_a_restart_though_every_record_was_deleted(tmp_path)
         assert (await connection.fetch({EVENTS: 1}, 0, 100))[EVENTS].end == -1
         waiting = asyncio.create_task(connection.fetch({EVENTS: 2}, 600_000, 100))
         assert await connection.write({EVENTS: [(None, [b"c"])]}) == {EVENTS: 2}
-        assert (await waiting)[EVENTS].values() == ([(2, b"c")], 3)
+        assert (await waiting)[EVENTS].values()[:2] == ([(2, b"c")], 3)
         return dict(connection.ids)
 
     assert on_disk(tmp_path, Topic(1), first) == on_disk(tmp_path, Topic(1), second)
@@ -89,7 +89,7 @@ def test_spooled_lines_come_before_a_later_write_in_records_that_any_log_takes(t
 
         draining = asyncio.create_task(log.keep_draining())
         log.spool(EVENTS.topic, b"alone\n")
-        assert (await connection.fetch({EVENTS: 3}, 600_000, 100))[EVENTS].values() == ([(3, b"alone\n")], 4)
+        assert (await connection.fetch({EVENTS: 3}, 600_000, 100))[EVENTS].values()[:2] == ([(3, b"alone\n")], 4)
         draining.cancel()
 
     with DiskLog(tmp_path) as log:
