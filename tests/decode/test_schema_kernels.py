@@ -182,14 +182,15 @@ def test_a_message_that_a_map_leaves_out_has_its_defaults(topic):
     assert topic.events([empty, empty + stray_group]) == [None, {"flags": {}, "notes": {}}]
 
 
-def test_a_protobuf_timestamp_is_not_taken_for_another_unit(topic):
+@pytest.mark.parametrize("layout", [Layout(), Layout(time_format="%Y%m%d%H%M%S")])
+def test_a_protobuf_timestamp_is_not_taken_for_another_unit_or_format(topic, layout):
     text = """syntax = "proto3"; import "google/protobuf/timestamp.proto";
         message Root { google.protobuf.Timestamp event = 1; }"""
-    seconds = [1_773_500, 10**8 - 1, 10**8, 1_773_500_700, 10**11, 253_402_300_799]
+    seconds = [1_773_500, 10**8 - 1, 10**8, 1_773_512_123, 10**11, 253_402_300_799]
     stamps = [Timestamp(seconds=each, nanos=nanos).SerializeToString() for each in seconds for nanos in (0, 1)]
     prefix = topic.prefix(text, "PROTOBUF") + b"\0\x0a"
     (batch,) = topic.batches([prefix + varint(len(stamp)) + stamp for stamp in stamps])
-    assert read_times(batch.text("event"), Layout()).start.tolist() == (np.repeat(seconds, 2) * 1000).tolist()
+    assert read_times(batch.text("event"), layout).start.tolist() == (np.repeat(seconds, 2) * 1000).tolist()
 
 
 def test_each_record_is_quoted_in_its_own_way(topic):

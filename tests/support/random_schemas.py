@@ -218,10 +218,9 @@ def _event(message):
     if any(_is_map(fields[one.field_number]) for one in UnknownFieldSet(message) if one.field_number in fields):
         raise UnsettledError  # this library drops a map's entry that has an unknown field
     match message.DESCRIPTOR.full_name.split("."):
-        case ["google", "protobuf", "Timestamp"] if not 10**8 <= message.seconds < 10**11:
-            return (datetime(1970, 1, 1) + timedelta(seconds=message.seconds)).isoformat() + "Z"
         case ["google", "protobuf", "Timestamp"]:
-            return message.seconds * 1000 + message.nanos // 10**6 if message.nanos else message.seconds
+            moment = datetime(1970, 1, 1) + timedelta(seconds=message.seconds, microseconds=message.nanos // 1000)
+            return moment.isoformat(timespec="microseconds" if message.nanos % 10**9 else "seconds") + "Z"
         case ["google", "protobuf", "Struct"]:
             return MessageToDict(message)
         case ["google", "type", "Date"]:

@@ -169,10 +169,13 @@ def write_day(out: Array, size: int, days: int) -> int:
 
 
 @routine
-def write_time(out: Array, size: int, ticks: int, scale: int, dated: bool, zoned: bool) -> int:
-    """As ISO 8601, to the microsecond. A whole second has no fraction, and so stands for all of that second."""
+def write_time(out: Array, size: int, seconds: int, ticks: int, scale: int, dated: bool, zoned: bool) -> int:
+    """The sum of `seconds` and `ticks`, as ISO 8601: a number could be taken for another unit, or fit a `time_format`.
+
+    It is written to the microsecond. A whole second has no fraction, and so stands for all of that second.
+    """
     second = int(np.int64(_TENS[scale]))
-    seconds, fraction = ticks // second, ticks % second
+    seconds, fraction = seconds + ticks // second, ticks % second
     if dated:
         size = write_day(out, size, seconds // _DAY_S) - 1  # its closing quote gives way
     if size < 0 or not (dated or 0 <= seconds < _DAY_S):

@@ -145,7 +145,7 @@ def _write_record(out: Array, size: int, data: Array, floats: Array, table: Tabl
 @routine
 def _write_logical(out: Array, size: int, data: Array, kind: int, number: int, end: int, scale: int) -> int:
     if kind in (INSTANT, LOCAL_TIME, TIME):
-        return write_time(out, size, number, scale, kind != TIME, kind == INSTANT)
+        return write_time(out, size, 0, number, scale, kind != TIME, kind == INSTANT)
     if kind == DECIMAL:
         return write_decimal(out, size, data, number, end, scale)
     if kind == UUID:
@@ -160,9 +160,7 @@ def _write_compound(out: Array, size: int, data: Array, kind: int, values: Array
     """From the fields that start at `row`. A message of two has its end in place of a third."""
     first, second, third = values[row]["number"], values[row + 1]["number"], values[row + 2]["number"]
     if kind == TIMESTAMP_MESSAGE:
-        if not 10**8 <= first < 10**11:  # a number is quicker to read, but here its size would tell the wrong unit
-            return write_time(out, size, first, 0, True, True)
-        return write_integer(out, size, first * 1000 + second // 10**6 if second else first)
+        return write_time(out, size, first, second, 9, True, True)
     if kind == DATE_MESSAGE:
         return write_date(out, size, first, second, third)
     if kind == MONEY_MESSAGE:
