@@ -54,9 +54,6 @@ class Cache(FunctionCache):  # type: ignore[misc]
             ) from error
         self._cache_file = _Files(self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp())
 
-    def holds(self, signature: Any, codegen: Any) -> bool:
-        return self._index_key(signature, codegen) in self._cache_file._load_index()
-
     def holds_any(self, codegen: Any) -> bool:
         index = self._cache_file._load_index()
         return any(self._index_key(signature, codegen) in index for signature, *_ in index)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from llvmlite import ir
 from numba import config, njit, types
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -31,8 +32,11 @@ def kernel(function: _Function) -> _Function:
     load_or_compile, codegen = dispatcher.compile, dispatcher.targetctx.codegen()
 
     def compile(signature: Any) -> Any:
-        if cache.holds(signature, codegen):
-            return load_or_compile(signature)
+        with global_compiler_lock:  # two threads may want it at once
+            if signature not in dispatcher.overloads and (kept := cache.load_overload(signature, dispatcher.targetctx)):
+                dispatcher.add_overload(kept)
+            if signature in dispatcher.overloads:
+                return dispatcher.overloads[signature].entry_point
         for listener in LISTENERS:
             listener(function.__module__)
         with hurrying():
@@ -91,6 +95,11 @@ def _lanes_before(builder: Any, flags: Any) -> Any:
     return builder.zext(builder.cttz(builder.bitcast(flags, ir.IntType(flags.type.count)), ir.IntType(1)(0)), _I64)
 
 
+def _in_each_lane(builder: Any, vector: Any, number: Any) -> Any:
+    first = builder.insert_element(vector(None), builder.trunc(number, vector.element), _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, vector.count)(None))
+
+
 @operation
 def byte_at(_: Any, data: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, *call: Any) -> Any:
@@ -145,14 +154,26 @@ def plain_bytes(_: Any, data: Any, at: Any) -> Any:
 
 
 @operation
+def places_of(_: Any, data: Any, at: Any, one: Any, other: Any) -> Any:
+    """A bit for each of the next 64 bytes, the first lowest, which is set if it is one of these two."""
+
+    def generate(context: Any, builder: Any, *call: Any) -> Any:
+        vector = ir.VectorType(_I8, 64)
+        block = builder.load(_address(context, builder, call, vector), align=1)
+        found = (builder.icmp_unsigned("==", block, _in_each_lane(builder, vector, byte)) for byte in call[1][2:])
+        return builder.bitcast(builder.or_(*found), _I64)
+
+    return types.int64(data, types.int64, types.int64, types.int64), generate
+
+
+@operation
 def words_before(_: Any, words: Any, at: Any, wanted: Any, mask: Any) -> Any:
     """How many of the next eight 32-bit words come before one that is zero, or equals `wanted` under `mask`."""
 
     def generate(context: Any, builder: Any, *call: Any) -> Any:
         vector = ir.VectorType(_I32, 8)
         block = builder.load(_address(context, builder, call, vector), align=4)
-        first = (builder.insert_element(vector(None), builder.trunc(number, _I32), _I32(0)) for number in call[1][2:])
-        wanted, mask = (builder.shuffle_vector(lane, lane, vector(None)) for lane in first)
+        wanted, mask = (_in_each_lane(builder, vector, number) for number in call[1][2:])
         differing = builder.and_(builder.xor(block, wanted), mask)
         found = builder.or_(*(builder.icmp_unsigned("==", lanes, vector(None)) for lanes in (block, differing)))
         return _lanes_before(builder, found)

@@ -73,9 +73,9 @@ def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path, monkeypatch, fil
     whole = file.read_bytes()
     part = len(whole) // 8
     file.write_bytes(whole[:part] + bytes(part) + whole[2 * part :] if zeroed else b"")
-    for hits in (0, 1):
+    for compiled in (1, 0):
         assert (loaded := kernel(doubled))(2) == 4
-        assert len(loaded.stats.cache_hits) == hits
+        assert len(loaded.stats.cache_misses) == compiled
 
 
 def test_a_kernel_runs_though_the_disk_has_no_room_to_keep_it(tmp_path, monkeypatch):
