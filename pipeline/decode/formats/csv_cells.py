@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...model.limits import MAX_EVENT_BYTES
-from ...native.kernel import Array, byte_at, inline, kernel, lowest_bit, word_at
+from ...native.kernel import Array, byte_at, inline, kernel, lowest_bit, places_of
 from ..columns import ESCAPED, NULL, TEXT
 from ..tokens import NEWLINE, QUOTE, RETURN, SPACE, TAB
 
 OPEN_QUOTE, TOO_LONG = -1, -2
-_ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 
 
 class Rows(NamedTuple):
@@ -55,6 +54,7 @@ def _split_row(
 ) -> tuple[int, int, int]:
     """Where its last line ends, its width, and how many newlines its cells hold."""
     column = width = lines = 0
+    block, ends = at, _marks(data, at, separator)  # one look finds the ends of several cells
     while True:
         start = _skip_padding(data, at, separator)
         at, form, inner = start, TEXT, 0
@@ -62,7 +62,10 @@ def _split_row(
             at, form, inner = _closing_quote(data, start + 1, limit, may_span)
             if form == NULL:
                 return at, OPEN_QUOTE, 0
-        closing, at = at, _cell_end(data, at, separator)
+            block, ends = at, _marks(data, at, separator)
+        while not ends:
+            block, ends = block + 64, _marks(data, block + 64, separator)
+        closing, at, ends = at, block + lowest_bit(ends), ends & ends - 1
         end = at
         while end > start and _is_padding(byte_at(data, end - 1)):
             end -= 1
@@ -73,8 +76,8 @@ def _split_row(
         else:
             form = TEXT  # as in `"Best" shop`, where the quotes are part of the text
         if column < len(wanted) and wanted[column] >= 0:
-            place = np.uint64(wanted[column])
-            rows.start[place, row], rows.end[place, row], rows.form[place, row] = start, end, form
+            cell = np.uint64(wanted[column]), np.uint64(row)
+            rows.start[cell], rows.end[cell], rows.form[cell] = start, end, form
         column, lines = column + 1, lines + inner
         width = column if end > start else width
         if byte_at(data, at) == NEWLINE:
@@ -116,14 +119,19 @@ def _closing_quote(data: Array, at: int, limit: int, may_span: bool) -> tuple[in
 
 @inline
 def _cell_end(data: Array, at: int, mark: int) -> int:
-    """The next `mark` or newline, looked for eight bytes at a time."""
-    while at + 8 <= len(data):
-        word = word_at(data, at)
-        marks, newlines = word ^ _ONES * np.uint64(mark), word ^ _ONES * np.uint64(NEWLINE)
-        zeros = ((marks - _ONES) & ~marks | (newlines - _ONES) & ~newlines) & _HIGH_BITS
-        if zeros:
-            return at + int(lowest_bit(np.int64(zeros)) >> 3)
-        at += 8
-    while byte_at(data, at) != mark and byte_at(data, at) != NEWLINE:
-        at += 1
-    return at
+    """The next `mark` or newline."""
+    marks = _marks(data, at, mark)
+    while not marks:
+        at, marks = at + 64, _marks(data, at + 64, mark)
+    return at + int(lowest_bit(marks))
+
+
+@inline
+def _marks(data: Array, at: int, mark: int) -> int:
+    """A bit for each `mark` or newline in the next 64 bytes."""
+    if at + 64 <= len(data):
+        return int(places_of(data, at, mark, NEWLINE))
+    marks = 0
+    for bit in range(len(data) - at):
+        marks |= int(byte_at(data, at + bit) in (mark, NEWLINE)) << bit
+    return marks
