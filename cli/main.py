@@ -1,6 +1,7 @@
 """Parses the command line and runs one subcommand. Only that subcommand's module is imported."""
 
 import argparse
+import gc
 import os
 import sys
 from importlib import import_module
@@ -39,7 +40,10 @@ def main() -> None:
     for name, summary in COMMANDS.items():
         subparser = subcommands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if sys.argv[1:2] == [name]:
+            gc.disable()  # imports leave no garbage, and looking for it took a tenth of their time
             command = import_module(f".{name}", __package__)
+            gc.freeze()
+            gc.enable()
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
     arguments = parser.parse_args()

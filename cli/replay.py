@@ -38,7 +38,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     _spare_inputs(arguments)
-    gc.freeze()  # walking numba's modules, at each collection and on exit, takes longer than a small file
     config = load_config(arguments.config)
     until_ms = read_until(arguments.until, config)
     history: list[Posterior] = []
@@ -59,7 +58,7 @@ def run(arguments: Namespace) -> None:
 
             write_table(joined_outcomes(replay), arguments.outcomes)
     write_outputs(arguments, latest, history, replay.engine.dropped)
-    gc.freeze()
+    gc.freeze()  # walking what was loaded, on exit, takes longer than a small file
 
 
 def read_until(text: str | None, config: Config) -> int | None:
