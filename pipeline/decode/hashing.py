@@ -45,7 +45,7 @@ def hash_cells(text: Text, seeds: Array | None = None) -> tuple[Array, Array]:
 
 def distinct(text: Text, seeds: Array | None = None) -> tuple[Array, Array]:
     """A row for each different cell, and for each row which of those it equals."""
-    return distinct_keys(hash_cells(text, seeds)[0])
+    return distinct_keys(hash_cells(text, seeds)[0].view(np.int64))
 
 
 def each_distinct(text: Text, read: Callable[[str], object], most: int = 200) -> Array:

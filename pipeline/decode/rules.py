@@ -204,15 +204,17 @@ class Reading:
             self._reject(summed & have_unsettled_marks(column), name, doubt)
 
     def _read_units(self, records: Array, experiment: Array) -> None:
-        needed = ~self._known.anonymous[experiment] if self._known.anonymous.any() else True
-        records["key"], records["check"] = self._read_ids(self._layout.unit, needed)
+        needless = self._known.anonymous[experiment] if self._known.anonymous.any() else None
+        records["key"], records["check"] = self._read_ids(self._layout.unit, needless)
 
-    def _read_ids(self, name: Field, needed: Array | bool = True) -> tuple[Array, Array]:
+    def _read_ids(self, name: Field, needless: Array | None = None) -> tuple[Array, Array]:
         ids = self._names(name)
-        self._reject(ids.blank & needed, name, "it has no {field}")
-        self._reject((ids.form > INTEGER) & needed, name, _NOT_A_NAME)
-        too_long: Array = (ids.end - ids.start > MAX_ID_BYTES) & needed
-        self._reject(too_long, name, f"{{field}} is longer than {MAX_ID_BYTES} bytes")
+        for flawed, reason in (
+            (ids.blank, "it has no {field}"),
+            (ids.form > INTEGER, _NOT_A_NAME),
+            (ids.end - ids.start > MAX_ID_BYTES, f"{{field}} is longer than {MAX_ID_BYTES} bytes"),
+        ):
+            self._reject(flawed if needless is None else flawed & ~needless, name, reason)
         key, self.checks = hash_cells(ids)
         return key, self.checks
 

@@ -22,12 +22,12 @@ def read_segments(batch: Batch, rows: Array, experiments: Array, catalog: Catalo
     if not (width := int(catalog.experiments["segments"].max(initial=0, where=catalog.experiments["live"]))):
         return NO_SEGMENTS, []
     segments, names = np.zeros((len(rows), width), np.uint32), []
-    for experiment in np.flatnonzero(np.bincount(experiments)).tolist():
-        own = np.flatnonzero(experiments == experiment)
+    for experiment in (present := np.sort(experiments[distinct_keys(experiments)[0]]).tolist()):
+        own = np.flatnonzero(experiments == experiment) if len(present) > 1 else slice(None)
         for field, path in enumerate(catalog.segment_fields[experiment]):
             values, which = _values(batch.take(rows[own], [path]), path)
             codes = np.where(values.blank, 0, np.maximum(hash_cells(values)[1], 1))
-            segments[own, field] = codes[which]
+            segments[own, field] = codes.take(which)
             names += [SegmentName(experiment, field, code, name) for code, name in _shortest(values, codes)]
     return segments, names
 
@@ -41,7 +41,7 @@ def _values(batch: Batch, path: str) -> tuple[Text, Array]:
     """The different values, and which of them each row has."""
     column = batch.columns.get(path)
     if isinstance(column, Coded):
-        rows, which = distinct_keys(column.codes.astype(np.int64))
+        rows, which = distinct_keys(column.codes)
     else:
         rows, which = distinct(names_of(batch, path))
     return _respelled(names_of(batch.take(rows, [path]), path)), which

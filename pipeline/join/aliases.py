@@ -88,11 +88,9 @@ class Aliases:
     def write_receipts(self, changes: Array) -> None:
         if changes["origin"].any():
             changes = pick(changes, (changes["origin"] != 0) & changes["tallied"] & (changes["status"] <= LATE))
-            cells = Cells.empty(*_RECEIPTS, len(changes))
-            cells.keys["origin"], cells.keys["metric"] = changes["origin"].view(np.int64), changes["metric"]
-            cells.totals["matched"] = changes["count"]
-            cells.totals["timely"] = changes["count"] * (changes["status"] <= DUPLICATE)
-            self._unsent.append(cells)
+            count = changes["count"]
+            columns = columns_of(changes) | {"matched": count, "timely": count * (changes["status"] <= DUPLICATE)}
+            self._unsent.append(_NO_RECEIPTS.like(columns, len(changes)))
 
     def take_receipts(self, receipts: Array, tallies: Array) -> None:
         cells = combine(_NO_RECEIPTS.like(columns_of(receipts), len(receipts)))
@@ -107,7 +105,7 @@ class Aliases:
     def onward(self) -> Events:
         if not (self._copies or self._unsent):
             return Events.of()
-        cells = combine(Cells.stack([_NO_RECEIPTS, *self._unsent]))
+        cells = combine(_NO_RECEIPTS, *self._unsent)
         receipts = filled(np.zeros(len(cells), RECEIPTS), columns_of(cells.keys, cells.totals))
         copies = concatenate([np.zeros(0, RESPONSES), *self._copies])
         receipts["check"] = spread(receipts["metric"])  # they are few, and a message to every shard would cost more

@@ -87,26 +87,25 @@ class Enrolments:
     def marks(self, rows: Array, mark: int) -> Array:
         """Where among the extras these enrolments have LATEST_S, ARRIVED_S or RETURNING."""
         enrolments = self.rows.take(rows)
-        places: Array = enrolments["extras"] + self._words()[self.catalog.arms["experiment"][enrolments["arm"]]] + mark
+        places: Array = enrolments["extras"] + self._words(enrolments) + mark
         return places
 
     def keep(self, kept: Array) -> None:
         rows = pick(self.rows, kept)
         if len(self.extras):
-            words = self._words()[self.catalog.arms["experiment"][rows["arm"]]]
+            words = self._words(rows)
             starts = words.cumsum() - words
             self._extras = Pool(self.extras[(rows["extras"] - starts).repeat(words) + np.arange(words.sum())])
             rows["extras"] = starts
         self._rows = Pool(rows)
         self._reindex(0)
 
-    def _words(self) -> Array:
-        experiments = self.catalog.experiments
-        words: Array = experiments["segments"] + 2 * experiments["features"] + 3 * experiments["forgets"]
+    def _words(self, enrolments: Array) -> Array:
+        words: Array = self.catalog.experiments["extras"][self.catalog.arms["experiment"][enrolments["arm"]]]
         return words
 
     def _add(self, events: Events, arrived_s: int, tallies: Array, most_ousted: int) -> tuple[Enrolled, Array, Table]:
-        size, words = len(events.allocations), int(self._words().max())
+        size, words = len(events.allocations), int(self.catalog.experiments["extras"].max())
         likely = max(len(self) + size, min(self.expected, 16 * (len(self) + size)))
         self._rows.reserve(size)
         self._extras.reserve(size * words)
@@ -281,10 +280,10 @@ def _new_row(table: Table, batch: _Batch, at: int, rules: np.void, slot: int) ->
     enrolment["key"], enrolment["check"] = allocation["key"], allocation["check"]
     enrolment["extras"] = batch.sizes[_EXTRAS]
     occupy(table.by_unit, slot, allocation["check"], row)
-    for word in range(_words(rules)):
+    for word in range(rules["extras"]):
         table.extras[enrolment["extras"] + word] = 0
     batch.sizes[_ROWS] += 1
-    batch.sizes[_EXTRAS] += _words(rules)
+    batch.sizes[_EXTRAS] += rules["extras"]
     return row
 
 
@@ -318,7 +317,7 @@ def _oust(table: Table, batch: _Batch, row: int, rules: np.void) -> None:
     at = batch.sizes[_OUSTED]
     batch.ousted[at] = table.rows[row]
     batch.ousted[at]["extras"] = start = at * (len(batch.ousted_extras) // len(batch.ousted))
-    for word in range(_words(rules)):
+    for word in range(rules["extras"]):
         batch.ousted_extras[start + word] = table.extras[table.rows[row]["extras"] + word]
     batch.sizes[_OUSTED] += 1
 
@@ -336,13 +335,8 @@ def _detail_words(rules: np.void) -> int:
 
 
 @inline
-def _words(rules: np.void) -> int:
-    return int(_detail_words(rules) + 3 * rules["forgets"])
-
-
-@inline
 def _mark(table: Table, row: int, rules: np.void, mark: int) -> int:
-    return int(table.rows[row]["extras"] + _words(rules) + mark)
+    return int(table.rows[row]["extras"] + rules["extras"] + mark)
 
 
 @kernel

@@ -3,12 +3,12 @@
 import numpy as np
 
 from ..model.catalog import Catalog
-from ..model.sums import columns_of, distinct_keys, fields, filled
+from ..model.sums import Cells, Sums, columns_of, filled
 from ..native.kernel import Array
 from .enrolments import ARRIVED_S, LATEST_S, Enrolments
 from .lists import Lists
 
-_AUDIENCE = fields("first_experiment end_experiment goal")
+_AUDIENCES = Cells.empty("first_experiment end_experiment goal", 0)
 
 
 def enrolments_to_keep(enrolments: Enrolments, credits: Lists, responses: Lists, newest_ms: Array, now_s: int) -> Array:
@@ -34,12 +34,12 @@ def enrolments_to_keep(enrolments: Enrolments, credits: Lists, responses: Lists,
 
 def responses_to_keep(responses: Lists, credits: Lists, catalog: Catalog, now_s: int) -> Array:
     """Those that are credited, and those for which some experiment that reads them still waits."""
-    audiences = filled(np.empty(len(responses), _AUDIENCE), columns_of(responses.rows))
-    firsts, audience = distinct_keys(audiences)
+    audiences = Sums(_AUDIENCES)
+    audience = audiences.rows_for(filled(np.empty(len(responses), _AUDIENCES.keys.dtype), columns_of(responses.rows)))
     waits_ms = np.where(
         catalog.reads & catalog.experiments["live"][:, None], catalog.experiments["remember_ms"][:, None], -1
     )
-    distinct = audiences[firsts].tolist()
+    distinct = audiences.keys.tolist()
     longest_ms = np.array([waits_ms[first:end, goal].max(initial=-1) for first, end, goal in distinct], np.int64)
     kept: Array = _waited_ms(responses.rows["arrived_s"], now_s) <= longest_ms[audience]
     kept[credits.rows["response"]] = True

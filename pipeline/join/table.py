@@ -40,6 +40,7 @@ class Pool:
 
     def __init__(self, rows: Array) -> None:
         self.rows, self.size = np.require(rows, requirements=["O", "W"]), len(rows)
+        self._in_heap = True
 
     @property
     def used(self) -> Array:
@@ -56,7 +57,8 @@ class Pool:
             raise LagwiseError(f"a shard can hold {_MOST_ROWS:,} units or responses; count them on more shards")
         room, row_bytes = needed + needed // 4, self.rows.itemsize
         self.rows.flags.writeable = False  # or numpy would zero the new rows, and pages cost only once used
-        if _SMALL_BYTES < room * row_bytes < _HUGE_BYTES:
+        if self._in_heap and _SMALL_BYTES < room * row_bytes < _HUGE_BYTES:
+            self._in_heap = False
             self.rows.resize(_HUGE_BYTES // row_bytes, refcheck=False)
         self.rows.resize(room, refcheck=False)
         self.rows.flags.writeable = True

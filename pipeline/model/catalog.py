@@ -15,6 +15,7 @@ _MEASURES = {"conversion": CONVERSION, "count": COUNT, "sum": SUM}
 EXPERIMENT = np.dtype(
     [
         *((name, "i8") for name in ("window_ms", "censor_ms", "remember_ms", "features", "segments")),
+        ("extras", "i8"),  # words that each enrolment needs: one a segment, two a feature, and three if it forgets
         *((name, "i8") for name in ("first_metric", "end_metric")),  # codes; the first is the primary one's
         *((name, "?") for name in ("live", "anonymous", "has_policy")),
         ("forgets", "?"),  # whether a unit that stays away for `remember` is enrolled anew
@@ -55,10 +56,17 @@ class Catalog:
         for entry in entries:
             settings, first_metric = entry.experiment, len(metrics)
             metrics += _metrics(entry.id, settings, goal_ids)
+            segments, forgets = len(settings.segments), settings.remember is not None
             experiments[entry.id] = (
                 *(settings.window_ms, settings.censor_ms, settings.remember_ms),
-                *(settings.features, len(settings.segments), first_metric, len(metrics)),
-                *(entry.state != "stopped", settings.anonymous, settings.contextual, settings.remember is not None),
+                *(
+                    settings.features,
+                    segments,
+                    segments + 2 * settings.features + 3 * forgets,
+                    first_metric,
+                    len(metrics),
+                ),
+                *(entry.state != "stopped", settings.anonymous, settings.contextual, forgets),
             )
             for rank, (name, index) in enumerate(sorted((name, i) for i, name in enumerate(settings.arm_names))):
                 arms[entry.arm_codes[index]] = entry.id, index, rank

@@ -20,13 +20,9 @@ class Cells(State):
         numbers = np.zeros((size, totals)) if isinstance(totals, int) else np.zeros(size, fields(totals, "f8"))
         return cls(np.zeros(size, fields(keys)), numbers)
 
-    def like(self, columns: Mapping[str, Array], size: int, rows: Array | slice = slice(None)) -> "Cells":
-        """Cells of this type, from those rows of the columns that their fields name."""
-        cells = Cells(np.empty(size, self.keys.dtype), np.empty(size, self.totals.dtype))
-        for part in (cells.keys, cells.totals):
-            for name in part.dtype.names or ():
-                part[name] = columns[name][rows]
-        return cells
+    def like(self, columns: Mapping[str, Array], size: int) -> "Cells":
+        """Cells of this type, from the columns that their fields name."""
+        return Cells(*(filled(np.zeros(size, part.dtype), columns) for part in (self.keys, self.totals)))
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -66,6 +62,10 @@ class Sums:
             self.totals = np.concatenate((self.totals, more))
         return rows
 
+    @property
+    def keys(self) -> Array:
+        return _typed(self._none.keys, self._keys[: self._size])
+
     def cells(self) -> Cells:
         return _unless_zero(self._none, self._keys[: self._size].copy(), self.totals[: self._size].copy())
 
@@ -74,20 +74,25 @@ def fields(names: str, kind: str = "i8") -> np.dtype[np.void]:
     return np.dtype([(name, kind) for name in names.split()])
 
 
-def combine(cells: Cells) -> Cells:
+def combine(*parts: Cells) -> Cells:
     """One cell for each key, in the order in which the keys first came."""
-    keys, which = _distinct(cells.keys)
-    totals = np.zeros((len(keys), (given := matrix(cells.totals)).shape[1]))
-    add_rows(totals, which, given)
-    return _unless_zero(cells, keys, totals)
+    cells = Cells.stack(parts)
+    keys, given, which = matrix(cells.keys, np.int64), matrix(cells.totals), np.empty(len(cells), np.int64)
+    known = keys if len(cells) > max(map(len, parts)) else np.empty_like(keys)  # a copy can be written over
+    size = _find_rows(keys, known, 0, _slots_for(len(keys)), which)
+    add_rows(totals := np.zeros((size, given.shape[1])), which, given)
+    return _unless_zero(cells, known, totals)
+
+
+def merge(parts: Sequence[Cells]) -> Cells:
+    """Combines parts that were each combined already."""
+    return combine(*parts) if len(parts) > 1 else parts[0]
 
 
 def distinct_keys(keys: Array) -> tuple[Array, Array]:
-    """The first row of each different key, and for each row which of those it equals. Nothing is sorted."""
-    known, which = _distinct(keys if keys.dtype.names else keys.view(np.int64).reshape(-1, 1))
-    rows = np.empty(len(known), np.int64)
-    rows[which[::-1]] = np.arange(len(which))[::-1]
-    return rows, which
+    """The first row of each different integer, and for each row which of those it equals. Nothing is sorted."""
+    rows, which = np.empty((2, len(keys)), np.int64)
+    return rows[: _find_firsts(keys.astype(np.int64, copy=False), _slots_for(len(keys)), rows, which)], which
 
 
 def columns_of(*tables: Array) -> dict[str, Array]:
@@ -96,8 +101,9 @@ def columns_of(*tables: Array) -> dict[str, Array]:
 
 def filled(records: Array, columns: Mapping[str, Array | float]) -> Array:
     """Sets those of the records' fields that the columns name."""
-    for name in columns.keys() & set(records.dtype.names or ()):
-        records[name] = columns[name]
+    for name in records.dtype.names or ():
+        if name in columns:
+            records[name] = columns[name]
     return records
 
 
@@ -121,17 +127,15 @@ def matrix(records: Array, kind: type = np.float64) -> Array:
     return records.view(kind).reshape(len(records), len(records.dtype.names)) if records.dtype.names else records
 
 
-def _distinct(keys: Array) -> tuple[Array, Array]:
-    keys, which = matrix(keys, np.int64), np.empty(len(keys), np.int64)
-    known, slots = np.empty_like(keys), np.zeros(2 << len(keys).bit_length(), np.int32)
-    known.resize((_find_rows(keys, known, 0, slots, which), keys.shape[1]), refcheck=False)
-    return known, which
+def _slots_for(keys: int) -> Array:
+    return np.zeros(2 << keys.bit_length(), np.int32)
 
 
 def _unless_zero(kind: Cells, keys: Array, totals: Array) -> Cells:
-    """Cells of that type, but for those whose totals have come back to zero."""
-    cells = Cells(_typed(kind.keys, keys), _typed(kind.totals, totals))
-    return cells if totals[:, 0].all() else cells[np.flatnonzero(totals.any(1))]
+    """Cells of that type, but for those whose totals have come back to zero. The first rows of `keys` are theirs."""
+    size = _drop_zeros(keys, totals)
+    keys, totals = (part[:size].copy() if 2 * size < len(part) else part[:size] for part in (keys, totals))
+    return Cells(_typed(kind.keys, keys), _typed(kind.totals, totals))
 
 
 def _typed(kind: Array, numbers: Array) -> Array:
@@ -145,7 +149,7 @@ def _find_rows(keys: Array, known: Array, size: int, slots: Array, rows: Array) 
         mixed = 0
         for part in range(keys.shape[1]):
             mixed += keys[at, part] * (0x2545F4914F6CDD1D * (2 * part + 1) ^ 0x1B03738712FAD5C9 << 2 * part + 1)
-        rows[at] = ((mixed ^ mixed >> 29) * 0x3C79AC492BA7B653 >> 32) & len(slots) - 1
+        rows[at] = _slot_of(mixed, slots)
     for at in range(len(keys)):
         prefetch(slots, rows[min(at + _AHEAD, len(keys) - 1)])
         slot = rows[at]
@@ -157,6 +161,40 @@ def _find_rows(keys: Array, known: Array, size: int, slots: Array, rows: Array) 
             slots[slot] = size = size + 1
         rows[at] = slots[slot] - 1
     return size
+
+
+@kernel
+def _find_firsts(keys: Array, slots: Array, rows: Array, which: Array) -> int:
+    size = 0
+    for at, key in enumerate(keys):
+        slot = _slot_of(key, slots)
+        while slots[slot] and keys[rows[slots[slot] - 1]] != key:
+            slot = slot + 1 & len(slots) - 1
+        if not slots[slot]:
+            rows[size] = at
+            slots[slot] = size = size + 1
+        which[at] = slots[slot] - 1
+    return size
+
+
+@kernel
+def _drop_zeros(keys: Array, totals: Array) -> int:
+    """Moves the others to the front, and says how many they are."""
+    size = 0
+    for at in range(len(totals)):
+        kept = False
+        for total in range(totals.shape[1]):
+            totals[size, total] = totals[at, total]
+            kept |= totals[at, total] != 0
+        for part in range(keys.shape[1] * (size < at)):
+            keys[size, part] = keys[at, part]
+        size += kept
+    return size
+
+
+@inline
+def _slot_of(number: int, slots: Array) -> int:
+    return ((number ^ number >> 29) * 0x3C79AC492BA7B653 >> 32) & len(slots) - 1
 
 
 @inline

@@ -7,7 +7,7 @@ import numpy as np
 from ...agents.arrays import add_cells, padded, with_arms
 from ...agents.state import State
 from ..model.experiment import Experiment
-from ..model.sums import Cells
+from ..model.sums import Cells, combine
 from ..native.kernel import Array
 from ..window.tables import NANOS
 from .tables import Tables, primary, tier, timely, total
@@ -15,7 +15,6 @@ from .window_queue import WindowQueue
 
 _EXACT = ("units", "whole", "nanos")
 _MOST_CLOSINGS = 1 << 14  # in a censoring window: where it has more windows, neighbours close together
-_CROWD = 8  # cells for each window, from which they are worth summing before they wait
 CLOSED = "units responded earners earned squared"
 
 
@@ -107,4 +106,4 @@ class Closed(State):
         keys["arm"], keys["holdout"], keys["tier"] = cells.keys["arm"], cells.keys["holdout"], tier
         for name, column in totals.items():
             waiting.totals[:, names.index(name)] = column
-        self.waiting.add(waiting, repeats=bool(len(waiting) > _CROWD * np.ptp(keys["closing"])))
+        self.waiting.add(combine(waiting))

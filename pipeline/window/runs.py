@@ -16,8 +16,8 @@ _RECENT = 4096  # runs that are kept open, one for each arm unless there are mor
 
 
 def merge_runs(allocations: Array, counts: Array, catalog: Catalog) -> tuple[Array, Array]:
-    """The runs, and the run of each allocation whose count is not 0."""
-    runs, run_of = np.empty(len(allocations), RUN), np.empty(len(allocations), np.int32)
+    """The runs, and the run of each allocation; -1 if its count is 0."""
+    runs, run_of = np.empty(len(allocations), RUN), np.empty(len(allocations), np.int64)
     tables = catalog.experiments, slices_of(catalog.experiments["window_ms"]), catalog.arms
     return runs[: _merge(allocations, counts, *tables, np.zeros(_RECENT, np.int32), runs, run_of)], run_of
 
@@ -37,6 +37,7 @@ def _merge(
     for at in range(len(allocations)):
         allocation, count = allocations[at], counts[at]
         if not count:
+            run_of[at] = -1
             continue
         time, slot = allocation["time"], 2 * allocation["arm"] + allocation["holdout"] & len(recent) - 1
         run = runs[recent[slot]]

@@ -1,7 +1,7 @@
 """Sums the join's journal by arm and tumbling window."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -26,10 +26,28 @@ from ..native.kernel import Array, kernel
 from .runs import merge_runs
 from .tables import DROPPED_TALLIES, MOMENT_KEYS, NANOS, TABLES, Delta, slices_of
 
-Columns = dict[str, Array]
-_RUN = "arm", "experiment", "window"
+Columns = dict[str, Array] | ChainMap[str, Array]
 _NO_CELLS = {name: Cells.empty(*fields) for name, fields in TABLES.items()}
 _MOST_LOOSE, _PART_COST = 500_000, 500  # in cells
+
+
+class _Rows(Mapping[str, Array]):
+    """Some rows of many columns. A table wants few of those, so each is taken only when it is asked for."""
+
+    def __init__(self, columns: Columns, rows: Array) -> None:
+        self._columns, self._rows = columns, rows
+
+    def __getitem__(self, name: str) -> Array:
+        return self._columns[name][self._rows]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
 
 
 class _Pile:
@@ -46,7 +64,7 @@ class _Pile:
             self.combined()
 
     def combined(self) -> Cells:
-        self._parts, self._loose = [combine(Cells.stack(self._parts))], 0
+        self._parts, self._loose = [combine(*self._parts)], 0
         return self._parts[0]
 
 
@@ -101,15 +119,16 @@ class Windows:
         columns = self._columns(runs, runs["time"])
         self._add("allocations", columns)
         segments, contexts = entry.details.segments, entry.details.contexts
-        rows = np.flatnonzero(entry.counts) if segments.size or contexts.size else np.zeros(0, np.int64)
-        run, counts, by_run = run_of[rows].astype(np.int64), entry.counts[rows], {name: columns[name] for name in _RUN}
-        for field in range(segments.shape[1] if len(rows) else 0):
-            firsts, which = distinct_keys(run << 32 | (codes := segments[rows, field]))
-            own = _taken(by_run, run[firsts]) | {"units": np.bincount(which, counts)}
+        for field in range(segments.shape[1] if segments.size and len(runs) else 0):
+            firsts, which = distinct_keys(run_of << 32 | (codes := segments[:, field]))
+            units = np.bincount(which, entry.counts)
+            firsts, units = firsts[units != 0], units[units != 0]
+            own = _taken(columns, run_of[firsts]) | {"units": units}
             self._add_segment("segment_units", own, field, codes[firsts])
         if contexts.size:
-            each, zeros = _taken(by_run, run), np.zeros(len(rows))
-            each |= {"arrival": each["window"], "units": counts, "responded": zeros, "reward": zeros}
+            rows = np.flatnonzero(entry.counts)
+            each, zeros = _taken(columns, run_of[rows]), np.zeros(len(rows))
+            each |= {"arrival": each["window"], "units": entry.counts[rows], "responded": zeros, "reward": zeros}
             self._add_moments(each, contexts, rows)
 
     def _add_responses(self, entry: Credited) -> None:
@@ -156,6 +175,8 @@ class Windows:
             moves["responded"] = moves["responded"] * moves["is_new"]
             for field, codes in enumerate(entry.details.segments[moves["row"]].T):
                 self._add_segment("segment_outcomes", moves, field, codes)
+        if not has_policy.any():
+            return
         own["reward"] = own["count"] * (own["after"] - own["before"])
         own["squared"] = own["count"] * (own["after"] ** 2 - own["before"] ** 2)
         self._add("rewards", own, has_policy)
@@ -176,8 +197,8 @@ class Windows:
     def _add(self, table: str, columns: Columns, wanted: Array | None = None) -> None:
         size = len(columns["arm"]) if wanted is None else int(np.count_nonzero(wanted))
         if size:
-            rows = slice(None) if wanted is None or size == len(wanted) else wanted.nonzero()[0]
-            self._tables[table].add(_NO_CELLS[table].like(columns, size, rows))
+            own = columns if wanted is None or size == len(wanted) else _taken(columns, wanted.nonzero()[0])
+            self._tables[table].add(_NO_CELLS[table].like(own, size))
 
     def _add_segment(self, table: str, columns: Columns, field: int, codes: Array) -> None:
         has_field = self._catalog.experiments["segments"][columns["experiment"]] > field
@@ -197,17 +218,18 @@ class Windows:
 
 
 def _taken(columns: Columns, rows: Array) -> Columns:
-    return {name: column[rows] for name, column in columns.items()}
+    return ChainMap({}, _Rows(columns, rows))  # type: ignore[arg-type]  # only the first is written to
 
 
 def _moves(columns: Columns) -> Columns:
     """For each change, a row that takes back the unit's old outcome and one that gives its new one."""
-    size = len(columns["arm"])
     outcome = np.concatenate((columns["before"], columns["after"])).round(9)
+    size = len(outcome) // 2
     is_new = np.arange(2 * size) >= size
     rows = np.flatnonzero((outcome != 0) | (is_new & np.tile(columns["first"], 2)))
-    moves, outcome, is_new = _taken(columns, rows % max(size, 1)), outcome[rows], is_new[rows]
-    units = np.where(is_new, moves["count"], -moves["count"]) * (outcome != 0)
+    outcome, is_new = outcome[rows], is_new[rows]
+    moves = _taken(columns, rows - size * is_new)
+    units = moves["count"] * (2 * is_new - 1) * (outcome != 0)
     fraction, whole = np.modf(outcome)
     totals = {"whole": units * whole, "nanos": units * np.rint(fraction * NANOS), "squared": units * outcome**2}
     return moves | totals | {"units": units, "size_bin": size_bins(outcome), "is_new": is_new}
