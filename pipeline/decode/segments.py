@@ -22,8 +22,9 @@ def read_segments(batch: Batch, rows: Array, experiments: Array, catalog: Catalo
     if not (width := int(catalog.experiments["segments"].max(initial=0, where=catalog.experiments["live"]))):
         return NO_SEGMENTS, []
     segments, names = np.zeros((len(rows), width), np.uint32), []
-    for experiment in (present := np.sort(experiments[distinct_keys(experiments)[0]]).tolist()):
-        own = np.flatnonzero(experiments == experiment) if len(present) > 1 else slice(None)
+    mixed = (experiments != experiments[:1]).any()
+    for experiment in (np.flatnonzero(np.bincount(experiments)) if mixed else experiments[:1]).tolist():
+        own = np.flatnonzero(experiments == experiment) if mixed else slice(None)
         for field, path in enumerate(catalog.segment_fields[experiment]):
             values, which = _values(batch.take(rows[own], [path]), path)
             codes = np.where(values.blank, 0, np.maximum(hash_cells(values)[1], 1))

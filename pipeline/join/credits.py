@@ -52,8 +52,9 @@ class Credits:
             self.lists.rows["response"][added] = responses
         if not len(rows := np.arange(first, len(self.lists))):
             return
-        if len(misplaced := self._misplaced(first)):
-            tails, list_of = self._tails(misplaced, first)
+        _find_misplaced(self._view, first, misplaced := np.zeros(len(rows), bool))
+        if misplaced.any():
+            tails, list_of = self._tails(rows[misplaced], first)
             settled = np.sort(tails[tails < first])
             yield from self.describe(settled, -1)
             self._sort(tails, list_of)
@@ -101,21 +102,6 @@ class Credits:
         self._by_id = Index.for_rows(self._ids + more, among=len(self.lists))
         _index_each(self._view, self._by_id, has_id.nonzero()[0])
 
-    def _misplaced(self, first: int) -> Array:
-        """The rows from `first` on that belong before the one that they follow."""
-        rows = first + np.flatnonzero(self.lists.nodes["previous"][first:] != NOWHERE)
-        if not len(rows):
-            return rows
-        before = np.zeros(len(rows), bool)
-        for own, other in zip(self._ranks(rows), self._ranks(self.lists.nodes["previous"][rows]), strict=True):
-            before = (own < other) | (own == other) & before
-        return rows[before]
-
-    def _ranks(self, rows: Array) -> tuple[Array, ...]:
-        """As `np.lexsort` takes them. Of two at one time the larger is first, since some rule must always hold."""
-        responses = self._responses.rows.take(self.lists.rows["response"][rows])
-        return responses["span_ms"], np.fmin(-responses["value"], np.inf), responses["time"]
-
     def _tails(self, misplaced: Array, first_new: int) -> tuple[Array, Array]:
         """The rows of each list from its earliest misplaced response on, and which list each is of."""
         nodes = self.lists.nodes.take(misplaced)
@@ -126,7 +112,8 @@ class Credits:
         return self.lists.walk(heads, stops)
 
     def _sort(self, tails: Array, list_of: Array) -> None:
-        order = np.lexsort((*self._ranks(tails), -list_of))[::-1]  # tails run backwards
+        _write_ranks(self._view, tails, ranks := np.empty((3, len(tails))))
+        order = np.lexsort((*ranks[::-1], -list_of))[::-1]  # tails run backwards
         self.lists.rows["response"][tails] = self.lists.rows["response"][tails[order]]
 
 
@@ -134,6 +121,26 @@ class Credits:
 def _response(credits: _Credits, row: int) -> np.void:
     response: np.void = credits.responses[credits.rows[row]["response"]]
     return response
+
+
+@inline
+def _rank(response: np.void) -> tuple[int, float, int]:
+    """Of two at one time the larger is first, since some rule must hold whichever arrives first."""
+    return response["time"], np.inf if np.isnan(response["value"]) else -response["value"], response["span_ms"]
+
+
+@kernel
+def _write_ranks(credits: _Credits, rows: Array, ranks: Array) -> None:
+    for at, row in enumerate(rows):
+        ranks[0, at], ranks[1, at], ranks[2, at] = _rank(_response(credits, row))
+
+
+@kernel
+def _find_misplaced(credits: _Credits, first: int, misplaced: Array) -> None:
+    for at in range(len(misplaced)):
+        previous = credits.nodes[first + at]["previous"]
+        if previous != NOWHERE:
+            misplaced[at] = _rank(_response(credits, first + at)) < _rank(_response(credits, previous))
 
 
 @kernel

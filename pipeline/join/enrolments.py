@@ -6,10 +6,11 @@ import numpy as np
 
 from ..model.catalog import Catalog
 from ..model.events import ALLOCATIONS, Details, Events
+from ..model.pool import Pool
 from ..model.sums import pick
 from ..native.kernel import Array, inline, kernel, prefetch
 from .journal import Enrolled
-from .table import AHEAD, NEAR, NOWHERE, Index, Pool, home_slot, next_slot, occupy, probe, warm
+from .table import AHEAD, NEAR, NOWHERE, Index, home_slot, next_slot, occupy, probe, warm
 
 ENROLMENT = np.dtype(
     [

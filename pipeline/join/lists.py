@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...agents.state import State
+from ..model.pool import Pool
 from ..model.sums import pick
 from ..native.kernel import Array, inline, kernel
-from .table import AHEAD, NOWHERE, Index, Pool, home_slot, next_slot, occupy, probe, warm
+from .table import AHEAD, NOWHERE, Index, home_slot, next_slot, occupy, probe, warm
 
 NODE = np.dtype([("key", "u8"), ("check", "u4"), ("scope", "i4"), ("previous", "i4")])
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model.errors import LagwiseError
 from ..native.kernel import Array, inline, prefetch, words_before
 
 NOWHERE = -1
@@ -13,8 +12,6 @@ AHEAD = 64  # how many rows ahead a loop asks for the slot that it will need
 NEAR = 24  # and for the row that the slot names
 
 _U = np.uint64
-_SMALL_BYTES, _HUGE_BYTES = 1 << 20, 512 << 20  # the heap has no room for the second
-_MOST_ROWS = 1 << 30  # a row's number has 31 bits, and an index twice as many slots
 _FULLEST, _EMPTIEST = 0.75, 0.5  # the index's load before and after it grows
 
 
@@ -33,35 +30,6 @@ class Index(NamedTuple):
 
     def holds(self, rows: int) -> bool:
         return rows <= _FULLEST * len(self.slots)
-
-
-class Pool:
-    """An array that grows. Keep no view of it across `reserve`, which may move it."""
-
-    def __init__(self, rows: Array) -> None:
-        self.rows, self.size = np.require(rows, requirements=["O", "W"]), len(rows)
-        self._in_heap = True
-
-    @property
-    def used(self) -> Array:
-        return self.rows[: self.size]
-
-    def reserve(self, more: int) -> None:
-        """In the heap, a growing array would be copied about and leave holes. Once it is not small it is huge for a
-        moment, which gives it pages of its own: the allocator then moves those, and copies none.
-        """
-        needed = self.size + more
-        if needed <= len(self.rows):
-            return
-        if needed > _MOST_ROWS:
-            raise LagwiseError(f"a shard can hold {_MOST_ROWS:,} units or responses; count them on more shards")
-        room, row_bytes = needed + needed // 4, self.rows.itemsize
-        self.rows.flags.writeable = False  # or numpy would zero the new rows, and pages cost only once used
-        if self._in_heap and _SMALL_BYTES < room * row_bytes < _HUGE_BYTES:
-            self._in_heap = False
-            self.rows.resize(_HUGE_BYTES // row_bytes, refcheck=False)
-        self.rows.resize(room, refcheck=False)
-        self.rows.flags.writeable = True
 
 
 def renumbered(kept: Array) -> Array:

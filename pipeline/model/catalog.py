@@ -57,15 +57,10 @@ class Catalog:
             settings, first_metric = entry.experiment, len(metrics)
             metrics += _metrics(entry.id, settings, goal_ids)
             segments, forgets = len(settings.segments), settings.remember is not None
+            extras = segments + 2 * settings.features + 3 * forgets
             experiments[entry.id] = (
                 *(settings.window_ms, settings.censor_ms, settings.remember_ms),
-                *(
-                    settings.features,
-                    segments,
-                    segments + 2 * settings.features + 3 * forgets,
-                    first_metric,
-                    len(metrics),
-                ),
+                *(settings.features, segments, extras, first_metric, len(metrics)),
                 *(entry.state != "stopped", settings.anonymous, settings.contextual, forgets),
             )
             for rank, (name, index) in enumerate(sorted((name, i) for i, name in enumerate(settings.arm_names))):

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...agents.state import State
 from ..native.kernel import Array, inline, kernel, prefetch
+from .pool import Pool
 
 _AHEAD = 16  # how many keys ahead their slots are asked for
 
@@ -41,33 +42,45 @@ class Sums:
     """Starts from some cells, or from none of their type. Cells stay in the order in which their keys first came."""
 
     def __init__(self, cells: Cells) -> None:
-        self._none = Cells(cells.keys[:0].copy(), cells.totals[:0].copy())
-        self._keys, self._slots = matrix(self._none.keys, np.int64), np.zeros(0, np.int32)
-        self._size = 0
-        self.totals = matrix(self._none.totals)  # (rows, totals)
+        self._none, self._width = Cells(cells.keys[:0].copy(), cells.totals[:0].copy()), matrix(cells.totals).shape[1]
+        self._keys, self._totals = Pool(cells.keys[:0].copy()), Pool(np.zeros(0))
+        self._slots = _slots_for(len(cells))
         if len(cells):
-            rows = self.rows_for(cells.keys)
-            add_rows(self.totals, rows, matrix(cells.totals))
-
-    def rows_for(self, keys: Array) -> Array:
-        """Each key's row of `totals`."""
-        keys, rows = matrix(keys, np.int64), np.empty(len(keys), np.int64)
-        if (most := self._size + len(keys)) > len(self._keys):
-            known, room = self._keys[: self._size], 1 << most.bit_length()
-            self._keys, self._slots = np.empty((room, keys.shape[1]), np.int64), np.zeros(2 * room, np.int32)
-            _find_rows(known, self._keys, 0, self._slots, np.empty(len(known), np.int64))
-        self._size = _find_rows(keys, self._keys, self._size, self._slots, rows)
-        if self._size > len(self.totals):
-            more = np.zeros((self._size + self._size // 2 - len(self.totals), self.totals.shape[1]))
-            self.totals = np.concatenate((self.totals, more))
-        return rows
+            self.add(cells)
 
     @property
     def keys(self) -> Array:
-        return _typed(self._none.keys, self._keys[: self._size])
+        return self._keys.used
+
+    @property
+    def totals(self) -> Array:
+        """(rows, totals). Keep no view of it while cells are added."""
+        return self._totals.used.reshape(len(self.keys), self._width)
+
+    def add(self, cells: Cells) -> None:
+        rows = self.rows_for(cells.keys)
+        add_rows(self.totals, rows, matrix(cells.totals))
+
+    def rows_for(self, keys: Array) -> Array:
+        """Each key's row of `totals`."""
+        size, rows = self._keys.size, np.empty(len(keys), np.int64)
+        self._keys.reserve(len(keys))
+        known = matrix(self._keys.rows, np.int64)
+        if 2 * (size + len(keys)) > len(self._slots):
+            self._slots = _slots_for(2 * (size + len(keys)))
+            _find_rows(known[:size], known, 0, self._slots, np.empty(size, np.int64))
+        self._keys.size = _find_rows(matrix(keys, np.int64), known, size, self._slots, rows)
+        self._totals.reserve((self._keys.size - size) * self._width)
+        self._totals.size = self._keys.size * self._width
+        self.totals[size:] = 0
+        return rows
 
     def cells(self) -> Cells:
-        return _unless_zero(self._none, self._keys[: self._size].copy(), self.totals[: self._size].copy())
+        return _unless_zero(self._none, matrix(self.keys, np.int64).copy(), self.totals.copy())
+
+    def last_cells(self) -> Cells:
+        """As `cells`, but they take over its arrays, so it is of no more use."""
+        return _unless_zero(self._none, matrix(self._keys.rows, np.int64), self.totals)
 
 
 def fields(names: str, kind: str = "i8") -> np.dtype[np.void]:
@@ -78,8 +91,7 @@ def combine(*parts: Cells) -> Cells:
     """One cell for each key, in the order in which the keys first came."""
     cells = Cells.stack(parts)
     keys, given, which = matrix(cells.keys, np.int64), matrix(cells.totals), np.empty(len(cells), np.int64)
-    known = keys if len(cells) > max(map(len, parts)) else np.empty_like(keys)  # a copy can be written over
-    size = _find_rows(keys, known, 0, _slots_for(len(keys)), which)
+    size = _find_rows(keys, known := np.empty_like(keys), 0, _slots_for(len(keys)), which)
     add_rows(totals := np.zeros((size, given.shape[1])), which, given)
     return _unless_zero(cells, known, totals)
 
@@ -132,7 +144,10 @@ def _slots_for(keys: int) -> Array:
 
 
 def _unless_zero(kind: Cells, keys: Array, totals: Array) -> Cells:
-    """Cells of that type, but for those whose totals have come back to zero. The first rows of `keys` are theirs."""
+    """Cells of that type, but for those whose totals have come back to zero. They take over both arrays.
+
+    `keys` may have room to spare.
+    """
     size = _drop_zeros(keys, totals)
     keys, totals = (part[:size].copy() if 2 * size < len(part) else part[:size] for part in (keys, totals))
     return Cells(_typed(kind.keys, keys), _typed(kind.totals, totals))

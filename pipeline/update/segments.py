@@ -13,7 +13,7 @@ from ..model.events import SegmentName
 from ..model.experiment import Experiment
 from ..model.limits import MAX_SEGMENT_VALUES, MAX_SEGMENT_VALUES_KEPT
 from ..model.posterior import SegmentArm, SegmentReport
-from ..model.sums import Cells, combine
+from ..model.sums import Cells, combine, distinct_keys
 from ..native.kernel import Array
 from .lifts import lifts
 from .strata import strata_of
@@ -164,7 +164,8 @@ class Segments(State):
         ]
 
     def _find(self, keys: Array) -> Array:
-        rows = self.keys.searchsorted(keys)
+        firsts, which = distinct_keys(keys)  # few, and a search among them is slow
+        rows = self.keys.searchsorted(keys := keys[firsts])
         unkept = np.flatnonzero(self.keys[rows] != keys)
         rows[unkept] = self.keys.searchsorted(keys[unkept] >> _CODE_BITS << _CODE_BITS | _OTHER_CODE)
-        return rows
+        return rows.take(which)

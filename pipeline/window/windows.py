@@ -1,7 +1,8 @@
 """Sums the join's journal by arm and tumbling window."""
 
-from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
@@ -23,49 +24,55 @@ from ..model.catalog import CONVERSION, COUNT, SUM, Catalog
 from ..model.events import SegmentName
 from ..model.sums import Cells, Sums, columns_of, combine, distinct_keys, matrix
 from ..native.kernel import Array, kernel
+from .lane import Lane
 from .runs import merge_runs
 from .tables import DROPPED_TALLIES, MOMENT_KEYS, NANOS, TABLES, Delta, slices_of
 
-Columns = dict[str, Array] | ChainMap[str, Array]
+Columns = dict[str, Array]
 _NO_CELLS = {name: Cells.empty(*fields) for name, fields in TABLES.items()}
-_MOST_LOOSE, _PART_COST = 500_000, 500  # in cells
+_MOST_LOOSE, _PART_COST = 20_000, 200  # in cells
+_MANY = 10_000  # changes, from which summing them is worth another thread
 
 
-class _Rows(Mapping[str, Array]):
+class _Rows(Columns):
     """Some rows of many columns. A table wants few of those, so each is taken only when it is asked for."""
 
-    def __init__(self, columns: Columns, rows: Array) -> None:
+    def __init__(self, columns: Columns, rows: Array | slice) -> None:
         self._columns, self._rows = columns, rows
 
-    def __getitem__(self, name: str) -> Array:
-        return self._columns[name][self._rows]
+    def __missing__(self, name: str) -> Array:
+        self[name] = column = self._columns[name][self._rows]
+        return column
 
     def __contains__(self, name: object) -> bool:
-        return name in self._columns
+        return name in self._columns or super().__contains__(name)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
-
-    def __len__(self) -> int:
-        return len(self._columns)
+    def __or__(self, more: Columns) -> Columns:  # type: ignore[override]
+        (both := _Rows(self, slice(None))).update(more)
+        return both
 
 
 class _Pile:
-    """Cells that are combined only once they are many, since most are wanted before that."""
+    """Cells that are summed as they come only once they are many. For a few, it is quicker to do so at the end."""
 
     def __init__(self) -> None:
         self._parts: list[Cells] = []
         self._loose = 0
+        self._sums: Sums | None = None
 
     def add(self, cells: Cells) -> None:
         self._parts.append(cells)
         self._loose += len(cells) + _PART_COST
-        if self._loose > _MOST_LOOSE + len(self._parts[0]):
-            self.combined()
+        if self._loose > _MOST_LOOSE:
+            self._sums = self._sums or Sums(cells[:0])
+            self._sums.add(Cells.stack(self._parts))
+            self._parts, self._loose = [cells[:0]], 0
 
-    def combined(self) -> Cells:
-        self._parts, self._loose = [combine(*self._parts)], 0
-        return self._parts[0]
+    def last_cells(self) -> Cells:
+        if not self._sums:
+            return combine(*self._parts)
+        self._sums.add(Cells.stack(self._parts))
+        return self._sums.last_cells()
 
 
 class Windows:
@@ -73,27 +80,24 @@ class Windows:
     _by_metric: Array
 
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+        self._catalog, self._lane = catalog, Lane()
         self._begin()
 
     def follow(self, catalog: Catalog) -> None:
+        self._lane.finish()
         self._catalog = catalog
         self._by_experiment = _lengthened(self._by_experiment, len(catalog.experiments))
         self._by_metric = _lengthened(self._by_metric, len(catalog.metrics))
 
     def add(self, journal: Iterable[Journal]) -> None:
         for entry in journal:
-            if isinstance(entry, Enrolled):
-                self._add_allocations(entry)
-            elif isinstance(entry, Credited):
-                self._add_responses(entry)
-            else:
-                self._add_tallies(entry)
+            self._lane.do(partial(self._add_entry, entry), isinstance(entry, Credited) and len(entry.changes) > _MANY)
 
     def drain(self) -> Delta:
         """All changes since the last call."""
-        tables = {name: cells for name, pile in self._tables.items() if len(cells := pile.combined())}
-        moments = {experiment: sums.cells() for experiment, sums in self._moments.items()}
+        self._lane.finish()
+        tables = {name: cells for name, pile in self._tables.items() if len(cells := pile.last_cells())}
+        moments = {experiment: sums.last_cells() for experiment, sums in self._moments.items()}
         by_experiment, by_metric, names = _changed(self._by_experiment), _changed(self._by_metric), self._segment_names
         delta = Delta(tables, moments, by_experiment, by_metric, sorted(names), **self._dropped, ignored_goals=[])
         self._begin()
@@ -106,6 +110,14 @@ class Windows:
         self._by_metric = np.zeros(len(self._catalog.metrics), RESPONSE_TALLIES)
         self._segment_names: set[SegmentName] = set()
         self._dropped = dict.fromkeys(DROPPED_TALLIES, 0)
+
+    def _add_entry(self, entry: Journal) -> None:
+        if isinstance(entry, Enrolled):
+            self._add_allocations(entry)
+        elif isinstance(entry, Credited):
+            self._add_responses(entry)
+        else:
+            self._add_tallies(entry)
 
     def _add_tallies(self, tallied: Tallied) -> None:
         for ours, theirs in ((self._by_experiment, tallied.allocations), (self._by_metric, tallied.responses)):
@@ -123,11 +135,11 @@ class Windows:
             firsts, which = distinct_keys(run_of << 32 | (codes := segments[:, field]))
             units = np.bincount(which, entry.counts)
             firsts, units = firsts[units != 0], units[units != 0]
-            own = _taken(columns, run_of[firsts]) | {"units": units}
+            own = _Rows(columns, run_of[firsts]) | {"units": units}
             self._add_segment("segment_units", own, field, codes[firsts])
         if contexts.size:
             rows = np.flatnonzero(entry.counts)
-            each, zeros = _taken(columns, run_of[rows]), np.zeros(len(rows))
+            each, zeros = _Rows(columns, run_of[rows]), np.zeros(len(rows))
             each |= {"arrival": each["window"], "units": entry.counts[rows], "responded": zeros, "reward": zeros}
             self._add_moments(each, contexts, rows)
 
@@ -157,7 +169,7 @@ class Windows:
             self._add("late_flows", flows, flowing & ~joined)
         for table, rows in (("outcomes", summed & moved), ("amounts", primary & (measure == CONVERSION) & moved)):
             if rows.any():
-                self._add(table, _moves(_taken(columns, rows.nonzero()[0])))
+                self._add(table, _moves(_Rows(columns, rows.nonzero()[0])))
         self._add_primary(entry, columns, np.flatnonzero(primary & joined), measure == CONVERSION)
 
     def _add_primary(self, entry: Credited, columns: Columns, rows: Array, conversion: Array) -> None:
@@ -165,7 +177,7 @@ class Windows:
         has_policy = self._catalog.experiments["has_policy"][columns["experiment"][rows]]
         if not (has_policy.any() or entry.details.segments.size):
             return
-        own = _taken(columns, rows)
+        own = _Rows(columns, rows)
         own["before"], own["after"] = (
             np.where(conversion[rows], *pair) for pair in ((0, own["before"]), (1, own["after"]))
         )
@@ -197,7 +209,7 @@ class Windows:
     def _add(self, table: str, columns: Columns, wanted: Array | None = None) -> None:
         size = len(columns["arm"]) if wanted is None else int(np.count_nonzero(wanted))
         if size:
-            own = columns if wanted is None or size == len(wanted) else _taken(columns, wanted.nonzero()[0])
+            own = columns if wanted is None or size == len(wanted) else _Rows(columns, wanted.nonzero()[0])
             self._tables[table].add(_NO_CELLS[table].like(own, size))
 
     def _add_segment(self, table: str, columns: Columns, field: int, codes: Array) -> None:
@@ -217,10 +229,6 @@ class Windows:
                 _add_products(sums.totals, at, units, rewards, contexts[rows[own], :features].copy())
 
 
-def _taken(columns: Columns, rows: Array) -> Columns:
-    return ChainMap({}, _Rows(columns, rows))  # type: ignore[arg-type]  # only the first is written to
-
-
 def _moves(columns: Columns) -> Columns:
     """For each change, a row that takes back the unit's old outcome and one that gives its new one."""
     outcome = np.concatenate((columns["before"], columns["after"])).round(9)
@@ -228,7 +236,7 @@ def _moves(columns: Columns) -> Columns:
     is_new = np.arange(2 * size) >= size
     rows = np.flatnonzero((outcome != 0) | (is_new & np.tile(columns["first"], 2)))
     outcome, is_new = outcome[rows], is_new[rows]
-    moves = _taken(columns, rows - size * is_new)
+    moves = _Rows(columns, rows - size * is_new)
     units = moves["count"] * (2 * is_new - 1) * (outcome != 0)
     fraction, whole = np.modf(outcome)
     totals = {"whole": units * whole, "nanos": units * np.rint(fraction * NANOS), "squared": units * outcome**2}
