@@ -40,7 +40,7 @@ class _Header(NamedTuple):
     line: int  # its last
 
 
-def delimited_batches(file: EventFile, pieces: Iterator[bytes], decoder: Decoder) -> Iterator[Batch]:
+def delimited_batches(file: EventFile, pieces: Iterator[bytearray], decoder: Decoder) -> Iterator[Batch]:
     pieces = (_in_utf8(file, piece) for piece in pieces)
     lines = next(pieces).split(b"\n", _MOST_TITLE_LINES)
     if b"\0" in lines[0]:
@@ -49,15 +49,16 @@ def delimited_batches(file: EventFile, pieces: Iterator[bytes], decoder: Decoder
     file.separator = header.separator
     columns = match_columns(file, header.names, decoder.paths)
     if file.folder and not columns:  # a lone file is refused for it, but here it would pass for ignored events
-        yield from _unnamed(chain([b"\n".join(lines)], pieces))
+        yield from _unnamed(chain([bytearray(b"\n").join(lines)], pieces))
         return
     read = sorted({column for column, _ in columns.values()})
     wanted = np.full(len(header.names), -1)
     wanted[read] = range(len(read))
 
-    rest, cursor = b"", np.array([0, header.line + 1, 0])
-    for piece in chain([b"\n".join(lines[header.line :])], pieces, [None]):
-        text = rest + (piece or b"")  # `rest` is a row whose quoted cell goes on in this piece
+    rest, cursor = bytearray(), np.array([0, header.line + 1, 0])
+    for piece in chain([bytearray(b"\n").join(lines[header.line :])], pieces, [None]):
+        # `rest` is a row whose quoted cell goes on in this piece.
+        text = piece if piece and not rest else rest + (piece or b"")
         data, shape = read_only(text), (len(read), min(BATCH_ROWS * 2, len(text) // 16 + 1))
         while cursor[0] < len(data):
             rows = Rows.room(*shape)
@@ -81,7 +82,7 @@ def delimited_batches(file: EventFile, pieces: Iterator[bytes], decoder: Decoder
         cursor[[0, 2]] -= cursor[0]
 
 
-def _unnamed(pieces: Iterator[bytes]) -> Iterator[Batch]:
+def _unnamed(pieces: Iterator[bytearray]) -> Iterator[Batch]:
     first = 1
     for piece in pieces:
         if rows := [first + at for at, line in enumerate(piece.split(b"\n")) if line.strip()]:
@@ -89,13 +90,13 @@ def _unnamed(pieces: Iterator[bytes]) -> Iterator[Batch]:
         first += piece.count(b"\n")
 
 
-def _in_utf8(file: EventFile, piece: bytes) -> bytes:
+def _in_utf8(file: EventFile, piece: bytearray) -> bytearray:
     try:
         if not piece.isascii():
             piece.decode()
     except UnicodeDecodeError:
         file.note("it is not all UTF-8, so the rest was read as Windows-1252")
-        return piece.decode(errors="lagwise-1252").encode()
+        return bytearray(piece.decode(errors="lagwise-1252"), "utf-8")
     return piece
 
 

@@ -25,7 +25,7 @@ def read_batches(file: EventFile, decoder: Decoder) -> Iterator[Batch]:
         yield from parquet_batches(file, decoder)
         return
     with closing(file.pieces()) as pieces:
-        first = next(pieces, b"")
+        first = next(pieces, bytearray())
         if _JSON_ARRAY.match(first) and not (file.folder and first.strip() == b"[]"):
             raise file.error("it is one JSON array; write it as JSON Lines, one event a line, with `jq -c '.[]'`")
         if first and not first.isspace():
@@ -33,7 +33,7 @@ def read_batches(file: EventFile, decoder: Decoder) -> Iterator[Batch]:
             yield from read(file, chain([first], pieces), decoder)
 
 
-def _json_batches(file: EventFile, pieces: Iterator[bytes], decoder: Decoder) -> Iterator[Batch]:
+def _json_batches(file: EventFile, pieces: Iterator[bytearray], decoder: Decoder) -> Iterator[Batch]:
     line = 1
     for piece in pieces:
         start, last = 0, line  # of its last event

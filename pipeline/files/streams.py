@@ -17,6 +17,7 @@ from ..model.limits import MAX_EVENT_BYTES
 
 PIECE_BYTES = 2 << 20
 _HEAD_BYTES = 1 << 16
+_LINE_BYTES = 1 << 12  # room for the rest of most lines
 _WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
@@ -47,17 +48,17 @@ class EventFile:
         with self.path.open("rb") as raw:
             return raw.read(len(magic)) == magic
 
-    def pieces(self) -> Generator[bytes, None, None]:
+    def pieces(self) -> Generator[bytearray, None, None]:
         """Each ends with a newline. A line past the limit is cut short, though not so short as to pass."""
         with self._open() as (raw, stream):
-            size, newline = self.path.stat().st_size, "\n" if isinstance(stream, io.TextIOBase) else b"\n"
-            while piece := stream.read(PIECE_BYTES) + stream.readline(MAX_EVENT_BYTES + 1):
-                if not piece.endswith(newline):
-                    piece += newline
-                    while (rest := stream.readline(PIECE_BYTES)) and not rest.endswith(newline):
+            size = self.path.stat().st_size
+            while piece := _read_lines(stream, PIECE_BYTES):
+                if not piece.endswith(b"\n"):
+                    piece += b"\n"
+                    while (rest := _read_lines(stream, 0)) and not rest.endswith(b"\n"):
                         pass
                 self.share_read = raw.tell() / size if not raw.closed else 1
-                yield piece.encode(errors="surrogateescape") if isinstance(piece, str) else piece
+                yield piece
 
     @contextmanager
     def _open(self) -> Iterator[tuple[IO[bytes], IO[Any]]]:
@@ -86,6 +87,16 @@ class EventFile:
         if len(names) != 1:
             raise self.error(f"the archive holds {len(names)} files; unpack it, and give one file or the folder")
         return archive.open(names[0])
+
+
+def _read_lines(stream: Any, size: int) -> bytearray:
+    """So much, and on to the end of the line, or past the limit for one. Bytes are read in place, to save a copy."""
+    if isinstance(stream, io.TextIOBase):
+        return bytearray(stream.read(size) + stream.readline(MAX_EVENT_BYTES + 1), "utf-8", "surrogateescape")
+    piece = bytearray(size + _LINE_BYTES if stream.peek(1) else 0)
+    filled = stream.readinto(memoryview(piece)[:size])
+    piece[filled:] = stream.readline(MAX_EVENT_BYTES + 1)
+    return piece
 
 
 def _as_utf8(stream: io.BufferedReader) -> IO[Any]:
