@@ -1,4 +1,4 @@
-"""Murmur3 (x64, 128 bits) over cells of text: the keys of units, and the look-up of names."""
+"""Hashes of cells of text. Murmur3 (x64, 128 bits) makes the keys that are stored; a quicker one tells names apart."""
 
 from collections.abc import Callable, Mapping
 
@@ -15,13 +15,13 @@ _C1, _C2 = _U(0x87C37B91114253D5), _U(0x4CF5AD432745937F)
 
 
 class Names:
-    """Numbers, looked up by a name within a scope. Names are told apart by 64 bits of their hash."""
+    """Numbers, looked up by a name within a scope. Names are told apart by their 64-bit fingerprints."""
 
     def __init__(self, numbers: Mapping[tuple[int, str], int]) -> None:
         size = 8 << len(numbers).bit_length()
         self._hashes, self._numbers = np.zeros(size, _U), np.full(size, UNKNOWN, np.int32)
         scopes = np.array([scope for scope, _ in numbers], np.int32)
-        hashes, _ = hash_cells(Text.of([name for _, name in numbers]), scopes)
+        hashes = _fingerprints(Text.of([name for _, name in numbers]), scopes)
         for hashed, number in zip(hashes.tolist(), numbers.values(), strict=True):
             slot = hashed % size
             while self._numbers[slot] != UNKNOWN:
@@ -45,7 +45,7 @@ def hash_cells(text: Text, seeds: Array | None = None) -> tuple[Array, Array]:
 
 def distinct(text: Text, seeds: Array | None = None) -> tuple[Array, Array]:
     """A row for each different cell, and for each row which of those it equals."""
-    return distinct_keys(hash_cells(text, seeds)[0].view(np.int64))
+    return distinct_keys(_fingerprints(text, seeds).view(np.int64))
 
 
 def each_distinct(text: Text, read: Callable[[str], object], most: int = 200) -> Array:
@@ -53,6 +53,28 @@ def each_distinct(text: Text, read: Callable[[str], object], most: int = 200) ->
     rows, which = distinct(text)
     readings: Array = np.array(list(map(read, text.cells(rows, most))))[which]
     return readings
+
+
+def _fingerprints(text: Text, seeds: Array | None) -> Array:
+    prints = np.zeros(len(text.form), _U)
+    _fingerprint_each(*text, np.zeros(len(prints), np.int32) if seeds is None else seeds, prints)
+    return prints
+
+
+@kernel
+def _fingerprint_each(data: Array, start: Array, end: Array, form: Array, seeds: Array, prints: Array) -> None:
+    for row in range(len(form)):
+        if form[row] > NULL:
+            prints[row] = _fingerprint(data, start[row], end[row], seeds[row])
+
+
+@inline
+def _fingerprint(data: Array, start: int, end: int, seed: int) -> np.uint64:
+    """Murmur3's last step alone, on each word in turn."""
+    mixed = _U(seed << 32 | end - start) * _C1
+    while start + 8 < end:
+        mixed, start = _finish(mixed ^ word_at(data, start)), start + 8
+    return _finish(mixed ^ _tail(data, start, end))
 
 
 @kernel
@@ -73,7 +95,7 @@ def _find(
         elif form[row] != TEXT and form[row] != INTEGER and form[row] != TRUE and form[row] != FALSE:
             found[row] = NOT_TEXT
         else:
-            hashed, _ = _murmur3(data, start[row], end[row], scopes[row])
+            hashed = _fingerprint(data, start[row], end[row], scopes[row])
             slot = hashed & last
             while hashes[slot] != hashed and numbers[slot] != UNKNOWN:
                 slot = slot + _U(1) & last
