@@ -7,7 +7,8 @@ import numpy as np
 from ...agents.arrays import add_cells, padded, with_arms
 from ...agents.state import State
 from ..model.experiment import Experiment
-from ..model.sums import Cells, combine
+from ..model.limits import MAX_ARMS
+from ..model.sums import Cells, distinct_keys
 from ..native.kernel import Array
 from ..window.tables import NANOS
 from .tables import Tables, primary, tier, timely, total
@@ -100,10 +101,12 @@ class Closed(State):
     def _wait(self, cells: Cells, experiment: Experiment, tier: Array | int, **totals: Array) -> None:
         together = ceil(experiment.censor_ms / experiment.window_ms / _MOST_CLOSINGS)
         names = CLOSED.split()
-        waiting = Cells.empty("closing arm holdout tier", len(names), len(cells))
-        keys = waiting.keys
-        keys["closing"] = (cells.keys["closing"] // together + 1) * together - 1
-        keys["arm"], keys["holdout"], keys["tier"] = cells.keys["arm"], cells.keys["holdout"], tier
+        closing, arm = (cells.keys["closing"] // together + 1) * together - 1, cells.keys["arm"]
+        holdout, tiers = cells.keys["holdout"], np.broadcast_to(tier, len(cells))
+        firsts, which = distinct_keys(((2 * closing + holdout) * MAX_ARMS + arm) * (tiers.max() + 1) + tiers)
+        waiting = Cells.empty("closing arm holdout tier", len(names), len(firsts))
+        for name, column in zip(waiting.keys.dtype.names or (), (closing, arm, holdout, tiers), strict=True):
+            waiting.keys[name] = column[firsts]
         for name, column in totals.items():
-            waiting.totals[:, names.index(name)] = column
-        self.waiting.add(combine(waiting))
+            waiting.totals[:, names.index(name)] = np.bincount(which, column)
+        self.waiting.add(waiting)
