@@ -10,6 +10,7 @@ from ..model.events import ALIAS, ALLOCATION, RESPONSE, TABLE_NAMES
 from ..model.posterior import Posterior
 from ..runtime.embedded import Embedded
 from ..update.updater import Listener
+from ..window.lane import second_thread
 from .audit import Audit, folded
 from .log import FileLog, Files, agree_on_ids
 from .streams import EventFile
@@ -53,9 +54,10 @@ class Replay:
             for files, sources in plan(config.fields, allocations, responses, aliases)
         ]
         agree_on_ids(self.logs)
-        for log in self.logs:
-            self._feed(log)
-        self._until_ms, self._newest_ms = until_ms, self.engine.newest_ms
+        with second_thread():
+            for log in self.logs:
+                self._feed(log)
+            self._until_ms, self._newest_ms = until_ms, self.engine.newest_ms
         for id, experiment in enumerate(config.experiments):
             for arm in filter(None, (experiment.control, *experiment.retired, *experiment.pinned)):
                 if (id, arm) not in self.engine.catalog.arm_codes:

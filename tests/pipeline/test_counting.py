@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from lagwise import Engine, Experiment
+from lagwise.pipeline.window.lane import second_thread
 from support.reference import DAY, HOUR, MINUTE, START, counts_of, messy_log, reference_counts
 from support.restarting import restart
 
@@ -40,6 +41,18 @@ def test_any_order_batching_or_checkpoint_gives_the_reference_counts(seed):
     feed_in_random_batches(engine, allocations, responses, draw, restore_from_a_checkpoint)
     as_of = (START // DAY + 2) * DAY
     engine.advance(as_of)
+    for experiment in EXPERIMENTS:
+        expected = reference_counts(experiment, allocations, responses, as_of)
+        assert counts_of(engine.report()["experiments"][experiment.name]) == expected
+
+
+def test_summing_on_a_second_thread_as_cells_come_gives_the_reference_counts(monkeypatch):
+    monkeypatch.setattr("lagwise.pipeline.window.windows._MANY", 0)
+    monkeypatch.setattr("lagwise.pipeline.window.windows._MOST_LOOSE", 300)
+    engine, (allocations, responses) = Engine(EXPERIMENTS), messy_log(EXPERIMENTS, 3)
+    with second_thread():
+        feed_in_random_batches(engine, allocations, responses, random.Random(3))
+    engine.advance(as_of := (START // DAY + 2) * DAY)
     for experiment in EXPERIMENTS:
         expected = reference_counts(experiment, allocations, responses, as_of)
         assert counts_of(engine.report()["experiments"][experiment.name]) == expected
