@@ -107,11 +107,11 @@ class Enrolments:
 
     def _add(self, events: Events, arrived_s: int, tallies: Array, most_ousted: int) -> tuple[Enrolled, Array, Table]:
         size, words = len(events.allocations), int(self.catalog.experiments["extras"].max())
-        likely = max(len(self) + size, min(self.expected, 16 * (len(self) + size)))
+        needed = len(self) + size
         self._rows.reserve(size)
         self._extras.reserve(size * words)
-        if not self._index.holds(len(self) + size):
-            self._reindex(likely)
+        if not self._index.holds(needed):  # it at least doubles, since each growth enters every row again
+            self._reindex(max(needed + needed // 3, min(self.expected, 16 * needed)))
         batch = _Batch(
             *(events.allocations, events.segments, events.contexts.view(np.uint32), arrived_s),
             *(np.zeros(size, np.int8), np.zeros(size, np.int8), tallies, np.array([len(self), len(self.extras), 0])),
