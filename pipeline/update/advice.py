@@ -63,6 +63,7 @@ class Adviser(State):
                 reasons=[
                     *_reasons(experiment, judge, conclusion),
                     *_asides(experiment, judge),
+                    *_silence(facts, time_ms),
                     *_gaps(facts),
                 ],
                 wait_ms=findings.wait_ms,
@@ -94,8 +95,8 @@ class Adviser(State):
             self.withdrawn = None
         if withdrawn := self.withdrawn:
             what = f"ship “{withdrawn.advised.arm}”" if withdrawn.advised.action == "ship" else "call a tie"
-            when = format_time(withdrawn.advised.time_ms)[:16].replace("T", " ")
-            decision.reasons.insert(0, f"The advice of {when} UTC to {what} was withdrawn: {withdrawn.why}.")
+            when = _minute(withdrawn.advised.time_ms)
+            decision.reasons.insert(0, f"The advice of {when} to {what} was withdrawn: {withdrawn.why}.")
             if decision.action == "wait" and not withdrawn.harmless:
                 decision.action, decision.wait_ms = "review", None
 
@@ -180,6 +181,17 @@ def _asides(experiment: Experiment, judge: Judge) -> Iterator[str]:
             yield f"“{experiment.arm_names[arm]}” has had no response at all. Make sure that its responses are logged."
 
 
+def _silence(facts: Facts, time_ms: int) -> Iterator[str]:
+    """Responses that have stopped cannot be told from a load that has yet to come."""
+    experiment, evidence = facts.experiment, facts.evidence
+    silent = time_ms - facts.responses_until_ms > experiment.censor_ms + experiment.window_ms
+    if silent and facts.conclusion.action == "wait" and (units := evidence.between(evidence.closed_until)[0].sum()):
+        yield (
+            f"No response has come since {_minute(facts.responses_until_ms)}. The last {units:,.0f} units are not"
+            " judged until one does, as theirs may still be on their way."
+        )
+
+
 def _gaps(facts: Facts) -> Iterator[str]:
     """Events that have never come, or match nothing. That may be the truth, so no check fails."""
     experiment, side_feeds = facts.experiment, facts.symptoms.side_feeds
@@ -206,6 +218,10 @@ def _gaps(facts: Facts) -> Iterator[str]:
 def _guardrail(experiment: Experiment, index: int | np.integer) -> str:
     metric = experiment.all_metrics[index]
     return f"“{metric.name}” (at most {100 * (metric.guardrail or 0):g}% worse than the control)"
+
+
+def _minute(time_ms: int) -> str:
+    return format_time(time_ms)[:16].replace("T", " ") + " UTC"
 
 
 def _listing(names: list[str]) -> str:

@@ -296,3 +296,11 @@ def test_a_posterior_says_why_there_is_no_verdict_yet():
     assert "waits for a response" in shop.posterior.no_verdict
     shop.hour = 9
     assert shop.run(1).posterior.no_verdict is None
+
+
+def test_the_decision_says_when_it_waits_only_because_responses_have_stopped():
+    shop = Shop(checkout()).run(4, units=100)
+    assert not any("No response has come" in reason for reason in shop.posterior.decision.reasons)
+    shop.engine.advance(START + 9 * HOUR)
+    # The last response came in hour 3, so the two-hour censoring is known to have ended only for hours 0 and 1.
+    assert "since 2026-03-01 13:10 UTC. The last 200 units are not judged" in shop.posterior.decision.reasons[-1]
