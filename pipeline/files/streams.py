@@ -52,7 +52,9 @@ class EventFile:
         """Each ends with a newline. A line past the limit is cut short, though not so short as to pass."""
         with self._open() as (raw, stream):
             size = self.path.stat().st_size
-            while piece := _read_lines(stream, PIECE_BYTES):
+            # Clearing a piece's room takes far longer than copying a small file, of which a folder may hold thousands.
+            read = _read_in_place if size > PIECE_BYTES and isinstance(stream, io.BufferedReader) else _read_lines
+            while piece := read(stream, PIECE_BYTES):
                 if not piece.endswith(b"\n"):
                     piece += b"\n"
                     while (rest := _read_lines(stream, 0)) and not rest.endswith(b"\n"):
@@ -90,9 +92,13 @@ class EventFile:
 
 
 def _read_lines(stream: Any, size: int) -> bytearray:
-    """So much, and on to the end of the line, or past the limit for one. Bytes are read in place, to save a copy."""
-    if isinstance(stream, io.TextIOBase):
-        return bytearray(stream.read(size) + stream.readline(MAX_EVENT_BYTES + 1), "utf-8", "surrogateescape")
+    """So much, and on to the end of the line, or past the limit for one."""
+    lines = stream.read(size) + stream.readline(MAX_EVENT_BYTES + 1)
+    return bytearray(lines, "utf-8", "surrogateescape") if isinstance(lines, str) else bytearray(lines)
+
+
+def _read_in_place(stream: Any, size: int) -> bytearray:
+    """The same, with no copy."""
     piece = bytearray(size + _LINE_BYTES if stream.peek(1) else 0)
     filled = stream.readinto(memoryview(piece)[:size])
     piece[filled:] = stream.readline(MAX_EVENT_BYTES + 1)
