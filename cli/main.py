@@ -6,6 +6,7 @@ import os
 import sys
 from importlib import import_module
 from io import TextIOWrapper
+from types import ModuleType
 
 from ..pipeline.model.errors import LagwiseError
 from ..pipeline.native.compiling import LISTENERS
@@ -32,22 +33,9 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Latin-1 terminal, or a pipe on Windows, lacks some of our signs
     LISTENERS.append(FirstRun(sys.argv[1:]).on_compiling)
-    parser = argparse.ArgumentParser(
-        prog="lagwise", description="Adaptive experiments that stay right when conversions come late."
-    )
-    parser.add_argument("--version", action="store_true", help="show the version and exit")
-    subcommands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        subparser = subcommands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if sys.argv[1:2] == [name]:
-            gc.disable()  # imports leave no garbage, and looking for it took a tenth of their time
-            command = import_module(f".{name}", __package__)
-            gc.freeze()
-            gc.enable()
-            command.add_arguments(subparser)
-            subparser.set_defaults(run=command.run)
-    arguments = parser.parse_args()
     try:
+        parser = _parser()
+        arguments = parser.parse_args()
         if arguments.version:
             print("lagwise", import_module("importlib.metadata").version("lagwise"))
         elif "run" in arguments:
@@ -60,3 +48,27 @@ def main() -> None:
         sys.exit(f"lagwise: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="lagwise", description="Adaptive experiments that stay right when conversions come late."
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    subcommands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subcommands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if sys.argv[1:2] == [name]:
+            command = _imported(name)
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
+    return parser
+
+
+def _imported(command: str) -> ModuleType:
+    gc.disable()  # imports leave no garbage, and looking for it would take a tenth of their time
+    try:
+        return import_module(f".{command}", __package__)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -250,3 +251,10 @@ def test_a_pipe_is_read_and_a_terminal_sees_progress(tmp_path):
 )
 def test_a_slip_in_the_configuration_is_told_in_its_own_words(replay, written, slip, complaint):
     assert replay(ONE, config=NO_ARMS.replace(written, slip)).error == f"lagwise: config: {complaint}"
+
+
+@pytest.mark.parametrize(("raised", "error"), [(KeyboardInterrupt, 130), (OSError("no room"), "lagwise: no room")])
+def test_what_stops_a_command_while_it_is_imported_gives_no_traceback(replay, monkeypatch, raised, error):
+    monkeypatch.setattr("lagwise.cli.main.import_module", Mock(side_effect=raised))
+    assert replay("unit,arm,time\n").error == error
+    assert gc.isenabled()
