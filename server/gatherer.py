@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-_SKIPPED = 30  # after a request has waited and none came, so many do not wait
+_SKIPPED = 30  # once a request has waited alone, this many that follow are kept at once
 
 
 class _Group(Struct):

@@ -23,7 +23,11 @@ class Cells(State):
 
     def like(self, columns: Mapping[str, Array], size: int) -> "Cells":
         """Cells of this type, from the columns that their fields name."""
-        return Cells(*(filled(np.zeros(size, part.dtype), columns) for part in (self.keys, self.totals)))
+        cells = Cells(np.empty(size, self.keys.dtype), np.empty(size, self.totals.dtype))
+        for part in (cells.keys, cells.totals):
+            for name in part.dtype.names or ():
+                part[name] = columns[name]
+        return cells
 
     def __len__(self) -> int:
         return len(self.keys)

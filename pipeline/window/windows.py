@@ -35,7 +35,10 @@ _MANY = 10_000  # changes, from which summing them is worth another thread
 
 
 class _Rows(Columns):
-    """Some rows of many columns. A table wants few of those, so each is taken only when it is asked for."""
+    """Some rows of many columns. A table wants few of those, so each is taken only when it is asked for.
+
+    Use it only with `[]` and `|`: `in` and loops see just the columns taken so far.
+    """
 
     def __init__(self, columns: Columns, rows: Array | slice) -> None:
         self._columns, self._rows = columns, rows
@@ -43,9 +46,6 @@ class _Rows(Columns):
     def __missing__(self, name: str) -> Array:
         self[name] = column = self._columns[name][self._rows]
         return column
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._columns or super().__contains__(name)
 
     def __or__(self, more: Columns) -> Columns:  # type: ignore[override]
         (both := _Rows(self, slice(None))).update(more)

@@ -32,3 +32,8 @@ def test_distinct_keys_come_in_the_order_of_their_first_rows(size):
     rows, which = distinct_keys(keys)
     assert rows.tolist() == sorted(np.unique(keys, return_index=True)[1].tolist())
     assert (keys[rows][which] == keys).all()
+
+
+def test_a_missing_column_is_an_error_and_not_a_column_of_zeros():
+    with pytest.raises(KeyError, match="spent"):
+        NONE.like(dict.fromkeys(("arm", "window", "units"), np.ones(2)), 2)
