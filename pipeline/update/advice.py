@@ -63,7 +63,7 @@ class Adviser(State):
                 reasons=[
                     *_reasons(experiment, judge, conclusion),
                     *_asides(experiment, judge),
-                    *_silence(facts, time_ms),
+                    *(() if entry.state == "stopped" else _silence(facts, time_ms)),
                     *_gaps(facts),
                 ],
                 wait_ms=findings.wait_ms,

@@ -304,3 +304,5 @@ def test_the_decision_says_when_it_waits_only_because_responses_have_stopped():
     shop.engine.advance(START + 9 * HOUR)
     # The last response came in hour 3, so the two-hour censoring is known to have ended only for hours 0 and 1.
     assert "since 2026-03-01 13:10 UTC. The last 200 units are not judged" in shop.posterior.decision.reasons[-1]
+    shop.engine.stop("checkout")  # it now ignores responses, so none is awaited
+    assert not any("No response has come" in reason for reason in shop.posterior.decision.reasons)
