@@ -143,9 +143,9 @@ def test_what_is_compressed_is_inflated_a_part_at_a_time(monkeypatch):
 
 
 def test_the_stock_reader_takes_our_batches():
-    records = stock_records(b"".join(pack_batch([(b"key", [b"one ", memoryview(b"value" * 5000)]), (None, [])])))
+    records = stock_records(b"".join(pack_batch([(b"key", [b"one ", memoryview(b"value" * 50_000)]), (None, [])])))
     assert [(one.offset, one.key, one.value) for one in records] == [
-        (0, b"key", b"one " + b"value" * 5000),
+        (0, b"key", b"one " + b"value" * 50_000),
         (1, None, b""),
     ]
 

@@ -7,17 +7,15 @@ Outside Faust's group, this is the only module that reads aiokafka's private fie
 import asyncio
 import time
 from collections.abc import Callable
-from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
 from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
 from aiokafka.errors import KafkaConnectionError, SaslAuthenticationFailed
 
-from .packing import Parts
+from .packing import joined
 from .requests import InParts
 
-_LARGE_BYTES = 1 << 17
 _MOST_ANSWER_BYTES = 1 << 30
 _PROGRESS_S = 0.5
 _MOST_IDLE_S = 180  # Azure's load balancers drop a connection after 240 s, and tell neither end
@@ -49,8 +47,11 @@ class Connection(asyncio.BufferedProtocol):
         """While a large request or answer is on its way, `on_progress` is told that it moves."""
         versioned = request.prepare(self._versions)
         body = versioned.parts() if isinstance(versioned, InParts) else [versioned.encode()]
+        parts = [versioned.build_request_header(0, "lagwise").encode(), *body]
         self._answer, self._used_at = asyncio.Future(), time.monotonic()
-        self._write([versioned.build_request_header(0, "lagwise").encode(), *body])
+        for part in joined([sum(map(len, parts)).to_bytes(4), *parts]):
+            if not self._transport.is_closing():  # or asyncio logs each write
+                self._transport.write(part)
         before = self._under_way
         while not (await asyncio.wait([self._answer], timeout=_PROGRESS_S))[0]:
             if before != (before := self._under_way):
@@ -82,14 +83,6 @@ class Connection(asyncio.BufferedProtocol):
     def connection_lost(self, error: Exception | None) -> None:
         if not self._answer.done():
             self._answer.set_result(memoryview(b""))
-
-    def _write(self, parts: Parts) -> None:
-        """Small parts are joined, since each write is a system call."""
-        sized: Parts = [sum(map(len, parts)).to_bytes(4), *parts]
-        for large, run in groupby(sized, lambda part: len(part) > _LARGE_BYTES):
-            for part in run if large else [b"".join(run)]:
-                if not self._transport.is_closing():  # or asyncio logs each write
-                    self._transport.write(part)
 
     @property
     def _under_way(self) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import cramjam
@@ -15,6 +16,7 @@ from ...log import Partition, Record, Values
 
 HEADER_BYTES, CHECKED_FROM, ZSTD = 61, 21, 4
 _START = struct.Struct(">qiibI")  # the first offset, the length, the epoch, the format and the checksum
+_LARGE_BYTES = 1 << 17
 _BATCH_BYTES = 900_000  # under the limit that brokers have by default
 Parts = list[bytes | bytearray | memoryview]  # to be sent one after another, so that a large value is not copied
 
@@ -50,13 +52,18 @@ def pack_batch(records: Sequence[Record], sequenced: Sequenced = _UNSEQUENCED, c
         size = sum(map(len, parts))
         head = b"\0\0" + _varint(index) + _varint(len(key) if key else -1) + (key or b"") + _varint(size)
         body += _varint(len(head) + size + 1), head, *parts, b"\0"
-    if compressed:
-        body = [bytes(cramjam.zstd.compress(b"".join(body), 3))]
+    body = [bytes(cramjam.zstd.compress(b"".join(body), 3))] if compressed else joined(body)
     count, now, checksum = len(records), wall_clock_ms(), 0
     checked = [struct.pack(">hiqqqhii", ZSTD * compressed, count - 1, now, now, *sequenced, count), *body]
     for part in checked:
         checksum = crc32c(part, checksum)
     return [_START.pack(0, CHECKED_FROM - 12 + sum(map(len, checked)), -1, 2, checksum), *checked]
+
+
+def joined(parts: Parts) -> Parts:
+    """Each run of small parts as one, since copying them costs less than a call for each."""
+    runs = groupby(parts, lambda part: len(part) > _LARGE_BYTES)
+    return [part for large, run in runs for part in (run if large else [b"".join(run)])]
 
 
 def one_by_one(fetched: bytes | memoryview, partition: Partition) -> Iterator[Values]:
