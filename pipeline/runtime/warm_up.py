@@ -53,7 +53,8 @@ def compile_join() -> None:
         responses["value"] = responses["id"] = responses["span_ms"] = responses["end_experiment"] = 1
         details = {"contexts": np.ones((1, 1)), "segments": np.ones((1, 1), np.uint32)}
         journal += join.add(Events.of(allocations=allocations, responses=responses, **details), 0)  # type: ignore[arg-type]
-    Windows(catalog).add(journal)
+    (windows := Windows(catalog)).add(journal)
+    windows.drain()
     for time_ms in (EARLIEST_MS, 2 * EARLIEST_MS):
         join.forget(time_ms)
 
