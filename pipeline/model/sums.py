@@ -100,11 +100,6 @@ def combine(*parts: Cells) -> Cells:
     return _unless_zero(cells, known, totals)
 
 
-def merge(parts: Sequence[Cells]) -> Cells:
-    """Combines parts that were each combined already."""
-    return combine(*parts) if len(parts) > 1 else parts[0]
-
-
 def distinct_keys(keys: Array) -> tuple[Array, Array]:
     """The first row of each different integer, and for each row which of those it equals. Nothing is sorted."""
     rows, which = np.empty((2, len(keys)), np.int64)

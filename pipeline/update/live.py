@@ -1,6 +1,6 @@
 """One experiment from update to update."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from ...agents.arrays import distinct
 from ...agents.policies.pacing import updates_to_forget
 from ..model.posterior import Decision, Dropped
 from ..model.registry import Entry
-from ..model.sums import Cells, combine
+from ..model.sums import Cells
 from ..native.kernel import Array
 from .checks import Facts
 from .methods import Estimating, start_method
@@ -133,20 +133,21 @@ class LiveExperiment:
         self._judge(None, surroundings, reset=bool(changed))
         self._estimate()
 
-    def receive(self, tables: Tables) -> None:
+    def receive(self, tables: Tables, summed: Set[str] = frozenset()) -> None:
+        """The tables that are `summed` have one cell for each key."""
         state = self.state
         # An update that we have not made yet is another pipeline's, as in a log that is being replayed.
         if (cells := tables.get("allocations")) and (foreign := cells.keys["update"] > state.update).any():
             cells.keys["update"][foreign] = -1
-            tables["allocations"] = combine(cells)
+            summed = summed - {"allocations"}
         if state.segments:
-            state.segments.receive(tables)
+            summed = summed - state.segments.receive(tables)
         state.received.add(tables)
         state.closed.add(tables, self.entry.experiment)
         state.symptoms.receive(tables)
         for name, cells in tables.items():
             if name in WAITING:
-                state.waiting.setdefault(name, WindowQueue.start(WAITING[name])).add(cells)
+                state.waiting.setdefault(name, WindowQueue.start(WAITING[name])).add(cells, name not in summed)
 
     def close(self, time_ms: int, surroundings: Surroundings, heard: bool, thinned: bool) -> Iterator[bool]:
         """Makes an update for each window with events and each stretch without.

@@ -13,7 +13,7 @@ from ..model.events import SegmentName
 from ..model.experiment import Experiment
 from ..model.limits import MAX_SEGMENT_VALUES, MAX_SEGMENT_VALUES_KEPT
 from ..model.posterior import SegmentArm, SegmentReport
-from ..model.sums import Cells, combine, distinct_keys
+from ..model.sums import Cells, distinct_keys
 from ..native.kernel import Array
 from .lifts import lifts
 from .strata import strata_of
@@ -83,13 +83,15 @@ class Segments(State):
         self.received, self.seen = self.received.regrouped(into, len(keys)), self.seen.regrouped(into, len(keys))
         self.evidence.regroup(into, len(keys))
 
-    def receive(self, tables: Tables) -> None:
-        """Gives one code to all values that are not kept, as none of those ever will be."""
+    def receive(self, tables: Tables) -> set[str]:
+        """Gives one code to all values that are not kept, as none of those ever will be. Names the tables changed."""
+        changed = set()
         for name, segment, cells in self._located(tables):
             self.received.add(name, segment, cells)
             if ((value := (self.keys % (1 << _CODE_BITS))[segment]) != cells.keys["value"]).any():
                 cells.keys["value"] = value
-                tables[name] = combine(cells)
+                changed.add(name)
+        return changed
 
     def observe(self, tables: Tables, experiment: Experiment, whole: PairEvidence) -> None:
         strata = strata_of(experiment)

@@ -14,7 +14,7 @@ from ..model.events import SegmentName
 from ..model.limits import MAX_IGNORED_GOALS
 from ..model.posterior import Dropped, Posterior
 from ..model.registry import Entry, Registry
-from ..model.sums import matrix, merge
+from ..model.sums import Cells, matrix
 from ..native.kernel import Array
 from ..window.tables import Delta
 from .live import LiveExperiment, Surroundings
@@ -185,16 +185,18 @@ class Updater:
                 parts[name].append(cells)
             for named in delta.segment_names:
                 names[named.experiment].append(named)
-        tables = by_experiment({name: merge(cells) for name, cells in parts.items()}, self.catalog)
+        # Stacked, and summed later in order: summing here would make the rounding depend on when a snapshot was taken.
+        tables = by_experiment({name: Cells.stack(cells) for name, cells in parts.items()}, self.catalog)
         for id in {id for delta in deltas for id in delta.moments}:
-            moments = merge([delta.moments[id] for delta in deltas if id in delta.moments])
+            moments = Cells.stack([delta.moments[id] for delta in deltas if id in delta.moments])
             tables[id] |= by_experiment({"moments": moments}, self.catalog)[id]
         self._tally(deltas)
+        summed = {name for name, cells in parts.items() if len(cells) == 1}
         for id in tables.keys() | names.keys():
             if live := self._live.get(id):
                 if live.state.segments:
                     live.state.segments.name(names[id])
-                live.receive(tables[id])
+                live.receive(tables[id], summed)
                 self._described.pop(id, None)
         self._plan()
 
