@@ -9,6 +9,11 @@ from support.broker import Broker, container, docker_answers, needed_programs
 from support.programs import require_program, unavailable
 
 
+def pytest_make_parametrize_id(val, argname):
+    """A compressed file holds the time, and every process must give a test the same name."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def bootstrap():
     """The address of a real Kafka broker that all tests share, each under its own `prefix`."""
