@@ -197,6 +197,7 @@ def test_it_updates_by_itself_keeps_the_focus_and_says_when_it_cannot(server, ta
     tab.on("request", lambda request: requests.append(request.url))
     tab.goto(server.add("live"))
     tab.get_by_role("link", name="Stop…").focus()
+    tab.evaluate("document.querySelector('main').prepend(document.createElement('p'))")  # so that the link must move
     server.call(server.desk.write("allocations", b'{"experiment": "live", "unit": 1, "arm": "<b>nope"}'))
     expect(tab.locator("section", has_text="Recent rejected events").locator("li").first).to_contain_text("<b>nope")
     assert tab.evaluate("document.activeElement.innerText") == "Stop…"

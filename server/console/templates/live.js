@@ -19,7 +19,10 @@ async function refresh() {
   if (reply.status === 401) return location.reload();
   if (!reply.ok) throw new Error(reply.statusText);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+  const { href } = document.activeElement;
   patch(document.querySelector("main"), page.querySelector("main"));
+  // A link can move, as the buttons do when the first posterior comes.
+  if (href !== document.activeElement.href) [...document.links].find((link) => link.href === href)?.focus({ preventScroll: true });
   updated = new Date();
 }
 
